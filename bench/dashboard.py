@@ -18,9 +18,9 @@ from bson import ObjectId
 from bench.harness import fill
 from tests.support.fleet import Fleet
 from tests.support.ports import LOOPBACK, free_port
-from warrener import message as headers
 from warrener.db import Mongo
 from warrener.env import Env
+from warrener.protocol import message as headers
 from warrener.tracking.admin.groups import stored_in
 from warrener.tracking.storage import DAY, day_of, ensure_indexes
 from warrener.transports import open_transport

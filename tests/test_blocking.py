@@ -4,10 +4,10 @@ import threading
 import pytest
 from pymongo.errors import DuplicateKeyError
 
-from warrener.blocking import Blocking
 from warrener.cache import Cache
 from warrener.db import Mongo
-from warrener.stores import open_redis
+from warrener.stores.blocking import Blocking
+from warrener.stores.redis import open_redis
 
 
 def wrap(target):

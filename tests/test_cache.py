@@ -8,7 +8,7 @@ from bson import ObjectId
 from tests.support.waiting import eventually
 from warrener.cache import Cache, RedisCache, open_cache
 from warrener.errors import SettingError
-from warrener.stores import open_redis
+from warrener.stores.redis import open_redis
 
 
 @pytest.fixture

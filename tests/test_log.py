@@ -130,8 +130,9 @@ def test_only_verbose_and_silly_log_each_message():
 
 def test_importing_warrener_loads_no_heavy_library():
     source = """if True:
-        import sys, warrener, warrener.blocking, warrener.cache, warrener.log, warrener.stores
-        warrener.stores.is_outage(ValueError())
+        import sys, warrener, warrener.cache, warrener.log
+        import warrener.stores.blocking, warrener.stores.outages
+        warrener.stores.outages.is_outage(ValueError())
         print({"motor", "pymongo", "bson", "redis", "rich", "structlog"} & set(sys.modules))
     """
     assert run([sys.executable, "-c", source]).stdout == "set()\n"

@@ -11,9 +11,9 @@ from tests.support.aws import ROLE
 from tests.support.waiting import eventually
 from warrener import Client
 from warrener.env import Env
-from warrener.transports.aws import Aws
+from warrener.transports.aws.client import Aws
+from warrener.transports.aws.sqs.names import aws_name
 from warrener.transports.manager import open_manager
-from warrener.transports.sqs.names import aws_name
 
 LEASE = 5  # seconds
 

@@ -11,8 +11,8 @@ from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import eventually, wait_until
 from warrener import Client, NonCriticalError, Worker
 from warrener.env import Env
-from warrener.message import Message
 from warrener.options import Every
+from warrener.protocol.message import Message
 from warrener.status import Survey, pause, resume, roll_call
 
 

@@ -10,7 +10,8 @@ from tests.support.ports import free_port
 from tests.support.redis import Redis
 from warrener.db import Mongo
 from warrener.errors import SettingError
-from warrener.stores import is_outage, open_redis
+from warrener.stores.outages import is_outage
+from warrener.stores.redis import open_redis
 
 
 async def test_collections_and_files_are_in_the_database_that_a_setting_names(mongo, mongo_url):

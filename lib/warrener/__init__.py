@@ -10,10 +10,10 @@ from warrener.errors import (
     TaskFailedError,
     WarrenerError,
 )
-from warrener.message import Message
 from warrener.operations import OperationsWorker, operation
 from warrener.options import Cron, Every, RateLimit
-from warrener.outcome import Done, Release, Retry, Stash
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Release, Retry, Stash
 from warrener.retry import RetryPolicy
 from warrener.task import Task
 from warrener.worker import BatchWorker, Worker

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
-from warrener.message import Message
-from warrener.outcome import Done, Outcome
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Outcome
 
 T = TypeVar("T")
 

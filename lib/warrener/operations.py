@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Self, TypeVar, get_type_hints
 
 import msgspec
 
-from warrener import payloads
 from warrener.errors import InvalidTaskError
-from warrener.message import MAX_ID_LENGTH, Message
-from warrener.outgoing import Address
-from warrener.queues import check_type
+from warrener.protocol import payloads
+from warrener.protocol.message import MAX_ID_LENGTH, Message
+from warrener.protocol.outgoing import Address
+from warrener.protocol.queues import check_type
 from warrener.worker import Worker
 
 T = TypeVar("T")

@@ -1,8 +1,19 @@
 """How often to try, and how long to wait in between."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import TypeVar
+
 import msgspec
 
-from warrener.message import MAX_DELAY
+from warrener.errors import BrokerError
+from warrener.log import get_logger
+from warrener.protocol.message import MAX_DELAY
+
+__all__ = ["RetryPolicy"]
+
+T = TypeVar("T")
 
 
 class RetryPolicy(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,3 +41,25 @@ class RetryPolicy(msgspec.Struct, frozen=True, kw_only=True):
 
 
 RECONNECT = RetryPolicy(attempts=None, delay=0.1, max_delay=5)
+
+
+async def retry_forever(
+    doing: str,
+    action: Callable[[], Awaitable[T]],
+    is_transient: Callable[[Exception], bool] = lambda error: isinstance(error, BrokerError),
+    **log_fields: str | None,
+) -> T:
+    """Call `action` until it succeeds, or raises an error that is not transient.
+
+    Each failure is logged as "waiting to <doing>".
+    """
+    attempts = count(1)
+    while True:
+        try:
+            return await action()
+        except Exception as error:
+            if not is_transient(error):
+                raise
+            reason = str(error) or type(error).__name__
+            get_logger(**log_fields).warning(f"waiting to {doing}", reason=reason)
+            await asyncio.sleep(RECONNECT.delay_after(next(attempts)))

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from typing import Any, TypeVar, get_type_hints
 
-from warrener import payloads
 from warrener.errors import NonCriticalError
+from warrener.protocol import payloads
 from warrener.worker import Worker
 
 Method = TypeVar("Method", bound=Callable[..., Any])

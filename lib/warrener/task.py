@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 
-from warrener.message import Message, new_id
+from warrener.protocol.message import Message, new_id
 
 T = TypeVar("T")
 

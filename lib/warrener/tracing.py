@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from warrener.message import Message
+from warrener.protocol.message import Message
 
 if TYPE_CHECKING:
     from opentelemetry.context import Context

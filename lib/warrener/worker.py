@@ -10,16 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
-from warrener import payloads
-from warrener.blocking import Blocking
-from warrener.definition import payload_type_of
+from warrener._util.generics import payload_type_of
 from warrener.env import Env
 from warrener.errors import CriticalError, NonCriticalError, Postponed, WarrenerError
 from warrener.hooks import Hooks, Interceptor
 from warrener.log import get_logger
-from warrener.message import Message, check_delay
-from warrener.resources import Resources
+from warrener.protocol import payloads
+from warrener.protocol.message import Message, check_delay
 from warrener.retry import RetryPolicy
+from warrener.stores.blocking import Blocking
+from warrener.stores.resources import Resources
 from warrener.task import NOTHING_TO_AWAIT, Task, current
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from warrener.cache import Cache
     from warrener.db import Mongo
     from warrener.options import RateLimit, Schedule
-    from warrener.outgoing import Address
-    from warrener.runtime.host import Host
+    from warrener.protocol.outgoing import Address
+    from warrener.runtime.context import WorkerContext
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -66,7 +66,7 @@ class Worker(Hooks[T]):
     """The lowest layer of `self.env`."""
 
     _given_env: Mapping[str, str] | None = None
-    _host: Host | None = None
+    _runtime: WorkerContext | None = None
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
         """An `Env` stands for all the settings; any other mapping goes on top of the usual ones."""
@@ -156,14 +156,14 @@ class Worker(Hooks[T]):
 
     async def start(self) -> None:
         """Wait for the broker, and return once the worker is consuming."""
-        from warrener.runtime.service import Service
+        from warrener.runtime.runner import WorkerRunner
 
-        await Service(self).start()
+        await WorkerRunner(self).start()
 
     async def stop(self) -> None:
         """Take no more tasks, and give those in hand SHUTDOWN_TIMEOUT seconds to finish."""
-        if self._host is not None:
-            await self._host.stop()
+        if self._runtime is not None:
+            await self._runtime.stop()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -183,13 +183,13 @@ class Worker(Hooks[T]):
     async def _open(self) -> None:
         """Set-up for our own kinds of worker, which a subclass's hooks cannot displace."""
 
-    def _started(self) -> Host:
-        if self._host is None:
+    def _started(self) -> WorkerContext:
+        if self._runtime is None:
             raise WarrenerError("this needs a started worker; elsewhere use warrener.Client")
-        return self._host
+        return self._runtime
 
     def _for_this_thread(self, target: R) -> R:
-        host = self._host
+        host = self._runtime
         if host is None or threading.get_ident() == host.thread:
             return target
         return cast("R", Blocking(target, host.loop))

@@ -116,9 +116,9 @@ async def run(run_count, fault_count, seed, say):
 async def begin(client, n):
     """As a careful client does: again, with the same ids, until it is confirmed."""
     id = f"run-{n}"
-    await insist(lambda: client.start("flow", n, id=id))
+    await publish_until_confirmed(lambda: client.start("flow", n, id=id))
     for value in (1000, 1):
-        await insist(lambda value=value: signal(client, id, value))
+        await publish_until_confirmed(lambda value=value: signal(client, id, value))
 
 
 async def signal(client, id, value):
@@ -129,7 +129,7 @@ async def signal(client, id, value):
             raise
 
 
-async def insist(request):
+async def publish_until_confirmed(request):
     while True:
         with contextlib.suppress(BrokerError, PyMongoError):
             return await request()
@@ -138,7 +138,7 @@ async def insist(request):
 
 async def result(client, n):
     try:
-        return await insist(lambda: client.result(f"run-{n}", timeout=STUCK_AFTER))
+        return await publish_until_confirmed(lambda: client.result(f"run-{n}", timeout=STUCK_AFTER))
     except Exception as error:
         return error
 

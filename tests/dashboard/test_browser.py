@@ -13,7 +13,7 @@ from tests.support.process import run
 from tests.support.waiting import eventually
 from warrener import Client, NonCriticalError, Worker
 from warrener.env import Env
-from warrener.message import Message
+from warrener.protocol.message import Message
 from warrener.transports import open_transport
 from warrener.workflows import Workflow, WorkflowClient
 

@@ -8,8 +8,8 @@ from warrener.dashboard import stash
 from warrener.dashboard.guard import Guard
 from warrener.env import Env
 from warrener.errors import SettingError
-from warrener.message import STASHED_AT, Message
-from warrener.runtime.control import is_paused
+from warrener.protocol.message import STASHED_AT, Message
+from warrener.runtime.monitoring.control import is_paused
 from warrener.transports import open_transport
 
 TOKEN = "a token of some length"

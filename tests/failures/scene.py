@@ -11,8 +11,8 @@ import aio_pika
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from warrener import Client
+from warrener.client.stash import Selection, Stash
 from warrener.env import Env
-from warrener.stash import Selection, Stash
 from warrener.transports import open_transport
 
 TYPE = "jobs"

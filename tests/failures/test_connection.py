@@ -8,8 +8,8 @@ from tests.support.proxy import Proxy
 from tests.support.rabbitmq import RabbitCluster, RabbitMQ
 from tests.support.waiting import eventually
 from warrener import BrokerError, Client, Message
-from warrener.message import CRASHES
-from warrener.runtime.crashes import GUILTY
+from warrener.protocol.message import CRASHES
+from warrener.runtime.stages.crashes import GUILTY
 
 
 async def test_one_consumer_returns_after_each_broker_restart_and_nothing_is_lost(

@@ -3,8 +3,8 @@ from collections import defaultdict
 import pytest
 
 from tests.support.aws import OTHER_ENDPOINT
-from warrener.transports.aws import Aws, error_for
-from warrener.transports.sqs import queue
+from warrener.transports.aws.client import Aws, error_for
+from warrener.transports.aws.sqs import queue
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 from warrener import BatchWorker, Client, CriticalError, NonCriticalError, Worker
 from warrener.env import Env
 from warrener.errors import DefinitionError, SettingError
-from warrener.message import DUE, REASON
+from warrener.protocol.message import DUE, REASON
 from warrener.runtime.discovery import Fleet
 from warrener.serverless import Function, package
 from warrener.serverless.deploy import Deployment, Plan

@@ -10,9 +10,9 @@ from tests.support.aws import aws_settings
 from tests.support.ports import LOOPBACK
 from tests.support.waiting import eventually
 from warrener.env import Env
-from warrener.message import Message
+from warrener.protocol.message import Message
 from warrener.transports import locks
-from warrener.transports.aws import Aws, AwsError
+from warrener.transports.aws.client import Aws, AwsError
 
 
 async def test_a_renewal_that_hangs_holds_up_neither_the_next_nor_the_report(monkeypatch):

@@ -23,10 +23,10 @@ from warrener import (
 )
 from warrener.env import Env
 from warrener.errors import BrokerError, TooLargeError
-from warrener.message import CRASHES, REASON, Message
+from warrener.protocol.message import CRASHES, REASON, Message
 from warrener.transports import open_transport
-from warrener.transports.aws import Aws, AwsRefusedError
-from warrener.transports.sqs import queue, wire
+from warrener.transports.aws.client import Aws, AwsRefusedError
+from warrener.transports.aws.sqs import queue, wire
 
 TYPE = "billing/invoices"
 

@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warrener.errors import BrokerError, RefusedError
-from warrener.message import DUE, Message
-from warrener.transports.aws import AwsRefusedError
-from warrener.transports.sqs.batches import Batches
-from warrener.transports.sqs.names import aws_name
-from warrener.transports.sqs.wire import from_text, to_entry
+from warrener.protocol.message import DUE, Message
+from warrener.transports.aws.client import AwsRefusedError
+from warrener.transports.aws.sqs.batches import Batches
+from warrener.transports.aws.sqs.names import aws_name
+from warrener.transports.aws.sqs.wire import from_text, to_entry
 
 
 class FakeSendMessageBatch:

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 from warrener import CriticalError, NonCriticalError, Worker
 from warrener.bpmn import BpmnError
 from warrener.errors import InvalidTaskError, RefusedError
-from warrener.message import REASON
+from warrener.protocol.message import REASON
 from warrener.routes import Routes
 from warrener.transports.manager import NotFoundError, UnsupportedError, open_manager
 

@@ -3,8 +3,8 @@ import uuid
 import pytest
 
 from warrener import Client
+from warrener.client.stash import Selection, Stash
 from warrener.env import Env
-from warrener.stash import Selection, Stash
 
 
 class Bench:

@@ -8,7 +8,8 @@ from tests.support.waiting import eventually
 from warrener import Message, Worker
 from warrener.db import Mongo
 from warrener.errors import SettingError
-from warrener.runtime import line, ordering
+from warrener.runtime.stages.ordering import stage as ordering
+from warrener.runtime.stages.ordering import store as line
 from warrener.transports.memory import Memory
 
 

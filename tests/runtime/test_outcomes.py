@@ -19,8 +19,8 @@ from warrener import (
     TaskFailedError,
     Worker,
 )
-from warrener.message import Message
-from warrener.runtime.failures import judge
+from warrener.protocol.message import Message
+from warrener.runtime.failures import outcome_for
 
 QUICK = RetryPolicy(delay=0.01)
 ENDLESS = RetryPolicy(attempts=None, delay=0.01, factor=1)
@@ -47,7 +47,7 @@ def waits(error, worker=None, most=9):
     """The delays that a task is given before it is stashed."""
     message, delays = Message(b"{}"), []
     while len(delays) < most and hasattr(
-        outcome := judge(worker or Worker(), message, error), "delay"
+        outcome := outcome_for(worker or Worker(), message, error), "delay"
     ):
         message = outcome.message
         delays.append(outcome.delay)
@@ -86,7 +86,7 @@ def test_policies_are_per_worker_per_error_and_per_message():
     assert waits(KeyError(), Picky()) == []
     assert waits(Busy(), Picky()) == [1]
     once = Message(b"", headers={"warrener-max-attempts": 1})
-    assert not hasattr(judge(Picky(), once, ValueError()), "delay")
+    assert not hasattr(outcome_for(Picky(), once, ValueError()), "delay")
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
@@ -236,7 +236,7 @@ async def test_a_send_that_fails_fails_its_parent_even_unawaited(bench, monkeypa
             self.add_task("next", task)
             return self.message.attempt
 
-    transport = (await bench.start(Parent))._host.transport
+    transport = (await bench.start(Parent))._runtime.transport
     publish, refusals = transport.publish, [Busy()]
 
     async def refuse_once(queue, message, delay=0):

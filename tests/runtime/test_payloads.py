@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.waiting import eventually
-from warrener import InvalidTaskError, OperationsWorker, Worker, operation, payloads
-from warrener.message import Message
+from warrener import InvalidTaskError, OperationsWorker, Worker, operation
+from warrener.protocol import payloads
+from warrener.protocol.message import Message
 
 T = TypeVar("T")
 decode = payloads.Decoder()

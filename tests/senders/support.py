@@ -15,8 +15,8 @@ from tests.support.waiting import eventually
 from warrener import Message
 from warrener.db import Mongo
 from warrener.env import Env
-from warrener.message import REASON
-from warrener.outcome import Done, Stash
+from warrener.protocol.message import REASON
+from warrener.protocol.outcome import Done, Stash
 from warrener.transports import open_transport
 
 SECRET_PATH = "/hooks/T0ps3cretPath"

@@ -5,8 +5,8 @@ import uuid
 
 from tests.support.waiting import eventually
 from warrener.env import Env
-from warrener.transports.aws import Aws
-from warrener.transports.sqs import SQS
+from warrener.transports.aws.client import Aws
+from warrener.transports.aws.sqs import SQS
 
 
 class Account:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.swf.fake import faults, model
 from tests.swf.workers import Calc, OneStep
 from warrener import SettingError
-from warrener.transports.swf.namespace import escape, unescape
+from warrener.transports.aws.swf.namespace import escape, unescape
 from warrener.workflows import RunError
 from warrener.workflows.swf.setup import contents
 

@@ -12,7 +12,7 @@ from pamqp.header import ContentHeader
 
 from tests.support.waiting import eventually
 from warrener import Client, Worker
-from warrener.message import Message
+from warrener.protocol.message import Message
 from warrener.transports.rabbitmq import wire
 from warrener.transports.rabbitmq.inbox import Inbox
 from warrener.transports.rabbitmq.shortcut import _SortingReader
@@ -73,4 +73,4 @@ async def test_a_link_too_busy_for_heartbeats_is_not_taken_for_dead(amqp_url):
 
     async with Steady({"REGISTRY_URL": amqp_url + "?heartbeat=2"}) as worker:
         await eventually(lambda: worker.done >= 110, 90)
-        assert worker._host.lanes[0].consumer.reconnects == 0
+        assert worker._runtime.pipelines[0].consumer.reconnects == 0

@@ -8,11 +8,11 @@ import bson
 import pytest
 
 from tests.workflows.stage import workflow
-from warrener.blobs import pack, read_any
-from warrener.steps import step_id
 from warrener.workflows import Graph, GraphError, Graphs, GraphTask, events, journal, mail, replay
+from warrener.workflows.blobs import pack, read_any
 from warrener.workflows.cache import RunCache
 from warrener.workflows.run import Run
+from warrener.workflows.steps.protocol import step_id
 
 causes = map(str, itertools.count())
 

@@ -14,8 +14,8 @@ import pytest
 
 from tests.workflows.stage import workflow
 from warrener import RetryPolicy
-from warrener.blobs import pack
 from warrener.workflows import events, mail, overrun, replay
+from warrener.workflows.blobs import pack
 from warrener.workflows.errors import MismatchError, StepFailedError
 from warrener.workflows.events import Move
 

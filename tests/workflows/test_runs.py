@@ -187,7 +187,7 @@ async def test_a_run_ends_at_its_time_limit_and_is_deleted_after_its_retention(s
 
     await stage.begin(run, run_time_limit=3600, retention=5)
     await stage.until_step("never")
-    stage.echo._host.transport.store.skip(3600)
+    stage.echo._runtime.transport.store.skip(3600)
     with pytest.raises(RunError, match="time limit of 3600 s"):
         await stage.result()
 
@@ -205,7 +205,7 @@ async def test_a_sleeping_run_leaves_memory_and_may_outsleep_the_longest_delay(s
         return (self.now() - began).days
 
     worker = await stage.begin(run)
-    store = worker._host.transport.store
+    store = worker._runtime.transport.store
     for days in (30, 15):
         await stage.until(
             lambda d=days: d - 1 < dict(store.unfinished()).get("flow", 0) / 86400 <= d
@@ -217,7 +217,7 @@ async def test_a_sleeping_run_leaves_memory_and_may_outsleep_the_longest_delay(s
 
 async def test_what_was_recorded_but_not_sent_is_sent_and_nothing_runs_twice(stage, monkeypatch):
     worker = await stage.add(workflow(order))
-    transport, failed = worker._host.transport, set()
+    transport, failed = worker._runtime.transport, set()
     publish = transport.publish
 
     async def fail_once(queue, message, delay=0):
@@ -275,7 +275,7 @@ async def test_a_run_in_a_later_format_waits_without_holding_up_its_batch(stage)
         await stage.client.signal(id, "go", id)
     await stage.add(workflow(run, retry_on={CriticalError: RetryPolicy(delay=300, max_delay=300)}))
     assert await stage.result() == "r"
-    store = stage.echo._host.transport.store
+    store = stage.echo._runtime.transport.store
     await stage.until(lambda: dict(store.unfinished()).get("flow", 0) > 0)
     await stage.db.workflowJournal.update_one({"_id": "run:later"}, {"$set": {"v": 1}})
     store.skip(3600)
@@ -293,7 +293,7 @@ async def test_timers_that_a_long_run_left_behind_do_not_each_read_its_journal(s
         return await first_entries(ids)
 
     worker = await stage.begin(run, "first")
-    journal, store = worker._engine.journal, worker._host.transport.store
+    journal, store = worker._engine.journal, worker._runtime.transport.store
     read, first_entries = [], journal.first_entries
     monkeypatch.setattr(journal, "first_entries", note)
     assert await stage.result() == "first"

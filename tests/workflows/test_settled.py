@@ -1,9 +1,9 @@
 """How a step's worker learns that its run no longer waits for it."""
 
 from tests.support.waiting import eventually
-from warrener.message import Message
-from warrener.runtime import steps
-from warrener.steps import JOURNAL, STEP_OF, settled_among
+from warrener.protocol.message import Message
+from warrener.workflows.steps import plugin as steps
+from warrener.workflows.steps.protocol import JOURNAL, STEP_OF, settled_among
 
 
 async def test_the_entry_that_stopped_a_wide_run_is_not_fetched_for_each_step(stage, monkeypatch):
@@ -15,7 +15,7 @@ async def test_the_entry_that_stopped_a_wide_run_is_not_fetched_for_each_step(st
 
     monkeypatch.setattr(steps, "settled_among", counted)
     monkeypatch.setattr(steps, "_LOOK_EVERY", 60)
-    ids, transport = [f"wide-{step}" for step in range(1000)], stage.echo._host.transport
+    ids, transport = [f"wide-{step}" for step in range(1000)], stage.echo._runtime.transport
     await stage.echo.db[JOURNAL].insert_one({"settled": ids})
 
     for id in ids:

@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.waiting import eventually
 from tests.workflows.stage import workflow
-from warrener import queues
+from warrener.client.stash import Selection, Stash
 from warrener.errors import NonCriticalError, RefusedError
-from warrener.message import STASHED_AT
-from warrener.stash import Selection, Stash
+from warrener.protocol import queues
+from warrener.protocol.message import STASHED_AT
 from warrener.workflows import RunError, engine, events, mail
 from warrener.workflows.stashed import StashWatch
 
@@ -55,7 +55,7 @@ async def test_a_replay_of_the_stash_lets_the_run_go_on_too(stage, monkeypatch):
     worker = await serve_refusing(stage, refused := {b"completed"})
     await until_paused(stage)
     refused.clear()
-    transport, sent = worker._host.transport, []
+    transport, sent = worker._runtime.transport, []
     stash, publish = Stash(transport, "flow"), transport.publish
 
     async def note(queue, message, delay=0):
@@ -70,7 +70,7 @@ async def test_a_replay_of_the_stash_lets_the_run_go_on_too(stage, monkeypatch):
 
 
 async def test_a_step_that_the_broker_refused_is_sent_by_the_resume(stage, monkeypatch):
-    transport = (await stage.add(workflow(run)))._host.transport
+    transport = (await stage.add(workflow(run)))._runtime.transport
     publish, refused = transport.publish, {b'"b"'}
 
     async def refuse(queue, message, delay=0):
@@ -87,7 +87,7 @@ async def test_a_step_that_the_broker_refused_is_sent_by_the_resume(stage, monke
 
 
 async def test_a_message_that_takes_the_place_of_another_in_the_stash_is_found(stage):
-    transport = (await stage.add(workflow(run)))._host.transport
+    transport = (await stage.add(workflow(run)))._runtime.transport
     watch = StashWatch(transport, "idle", 60, mail.read)
 
     async def stash(id):

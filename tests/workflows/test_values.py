@@ -7,9 +7,9 @@ import pytest
 from tests.support.ports import free_port
 from tests.workflows.stage import Echo, workflow
 from warrener import BatchWorker, InvalidTaskError, RetryPolicy, Worker
-from warrener.blobs import pack
 from warrener.transports.memory.store import Store
 from warrener.workflows import RunError
+from warrener.workflows.blobs import pack
 
 
 class Picture(msgspec.Struct):

@@ -6,7 +6,7 @@ from collections import Counter
 from pymongo import ReadPreference
 
 from warrener import Cron, SettingError, WarrenerError, Worker
-from warrener.stores import is_outage
+from warrener.stores.outages import is_outage
 from warrener.tracking.projects import projects_collection
 from warrener.tracking.senders.http import Poster
 from warrener.tracking.senders.text import counted

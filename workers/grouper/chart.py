@@ -9,7 +9,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError, ResponseError
 from structlog.typing import FilteringBoundLogger
 
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.tracking.storage import DAY
 
 # The name, the seconds in a bucket, and the seconds for which buckets are kept.

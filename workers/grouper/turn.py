@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 from pymongo import UpdateOne, WriteConcern
 from pymongo.errors import DuplicateKeyError, PyMongoError
 
-from warrener.coalescing import Coalescer
+from warrener._util.coalescing import Coalescer
 from warrener.db import Collection, Document
 
 from .plan import Plan, decode_plan, encode_plan

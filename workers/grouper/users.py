@@ -8,7 +8,7 @@ from typing import Any
 
 from bson import ObjectId
 
-from warrener.coalescing import Coalescer
+from warrener._util.coalescing import Coalescer
 from warrener.db import Collection, Document
 from warrener.tracking.cleanup import Payload, user_id_of
 from warrener.tracking.delta import patch

@@ -9,7 +9,7 @@ from pymongo import ReadPreference
 from pymongo.errors import PyMongoError
 
 from warrener import BatchWorker, CriticalError, Message, NonCriticalError, Task
-from warrener.stores import is_outage
+from warrener.stores.outages import is_outage
 from warrener.tracking.events import NOTIFIER, Event, Notice
 from warrener.tracking.projects import Project, find_projects
 from warrener.tracking.storage import (

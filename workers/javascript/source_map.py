@@ -9,8 +9,8 @@ import msgspec
 from symbolic.exceptions import SymbolicError
 from symbolic.sourcemap import SourceMapTokenMatch, SourceMapView
 
-from warrener import payloads
 from warrener.errors import InvalidTaskError
+from warrener.protocol import payloads
 from warrener.tracking.releases import LONGEST_NAME, json_of_map
 
 MAX_MAPPINGS = 5_000_000

@@ -3,7 +3,7 @@ from typing import Any
 
 import msgspec
 
-from warrener import payloads
+from warrener.protocol import payloads
 from warrener.tracking.cleanup import as_text
 from warrener.tracking.entry import EntryWorker
 from warrener.tracking.events import Event

@@ -7,7 +7,7 @@ import msgspec
 from cachetools import TTLCache
 
 from warrener import BatchWorker, Task
-from warrener.message import new_id
+from warrener.protocol.message import new_id
 from warrener.tracking.events import GroupActivity, ProjectId
 from warrener.tracking.projects import Project, find_projects
 from warrener.tracking.senders.messages import Alert, Occurrences

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from warrener import payloads
 from warrener.db import Document
 from warrener.errors import InvalidTaskError
+from warrener.protocol import payloads
 from warrener.tracking.events import ProjectId
 from warrener.tracking.releases import LONGEST_NAME, json_of_map
 

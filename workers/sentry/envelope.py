@@ -6,8 +6,9 @@ No error raised here quotes the envelope, which holds keys and unmasked data.
 from collections.abc import Iterator
 from typing import Any
 
-from warrener import NonCriticalError, payloads
+from warrener import NonCriticalError
 from warrener.errors import InvalidTaskError
+from warrener.protocol import payloads
 
 from .fields import Fields
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from warrener import queues
 from warrener.cli.common import run
 from warrener.errors import DefinitionError
+from warrener.protocol import queues
 from warrener.runtime.discovery import Fleet
 from warrener.transports import open_transport
 from warrener.worker import Worker

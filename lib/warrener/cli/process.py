@@ -7,10 +7,10 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from warrener import payloads
 from warrener.cli.common import AsJson, console, print_json, printable, run
 from warrener.env import Env
 from warrener.errors import InvalidTaskError, SettingError, WarrenerError
+from warrener.protocol import payloads
 from warrener.transports.manager import Manager, open_manager
 
 T = TypeVar("T")

@@ -12,10 +12,10 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from warrener import payloads
 from warrener.cli.common import plural, run
 from warrener.client import Client
 from warrener.errors import InvalidTaskError, WarrenerError
+from warrener.protocol import payloads
 from warrener.transports import Observable, Transport
 
 _AT_ONCE = 1000

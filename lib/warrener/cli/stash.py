@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warrener.cli.common import AsJson, plural, print_json, run
+from warrener.client.stash import Entry, Selection, Stash
 from warrener.env import Env
 from warrener.errors import WarrenerError
-from warrener.message import Message
-from warrener.stash import Entry, Selection, Stash
+from warrener.protocol.message import Message
 from warrener.transports import open_transport
 
 if TYPE_CHECKING:
-    from warrener.stash import Progress
+    from warrener.client.stash import Progress
 
 Type = Annotated[str, typer.Argument(help="The worker's type, such as billing/invoices.")]
 Ids = Annotated[list[str] | None, typer.Option("--id", help="Only this task. May be repeated.")]

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from warrener.cli import common
 from warrener.cli.common import plural, printable
-from warrener.stash import Entry
+from warrener.client.stash import Entry
 
 _COMMONEST = 5
 

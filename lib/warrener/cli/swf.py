@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from warrener import payloads
 from warrener.cli import common
 from warrener.cli.common import AsJson, plural, print_json, printable
 from warrener.errors import WarrenerError
+from warrener.protocol import payloads
 
 if TYPE_CHECKING:
     from warrener.workflows.swf import SwfClient

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from warrener import payloads
 from warrener.cli.common import AsJson, printable, run
 from warrener.env import Env
 from warrener.errors import WarrenerError
+from warrener.protocol import payloads
 
 if TYPE_CHECKING:
     from warrener.workflows import WorkflowClient

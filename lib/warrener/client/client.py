@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
+from warrener.client.deduplication import send_once
 from warrener.client.results import Results
 from warrener.env import Env
 from warrener.errors import BrokerError, InvalidTaskError, QueueFullError, WarrenerError
-from warrener.message import REPLY_TO, check_delay, check_id, new_id
-from warrener.once import send_once
-from warrener.outgoing import Address, Outgoing
-from warrener.replies import read_reply
-from warrener.resources import Resources
-from warrener.stores import is_outage
+from warrener.protocol.message import REPLY_TO, check_delay, check_id, new_id
+from warrener.protocol.outgoing import Address, Outgoing
+from warrener.protocol.replies import read_reply
+from warrener.stores.outages import is_outage
+from warrener.stores.resources import Resources
 from warrener.transports import open_transport
 from warrener.worker import Worker
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from warrener.background import Background
-from warrener.message import new_id
-from warrener.queues import REPLY_PREFIX
+from warrener._util.background import Background
+from warrener.protocol.message import new_id
+from warrener.protocol.queues import REPLY_PREFIX
 from warrener.transports import Consumer, Delivery, Transport
 
 _PREFETCH = 256

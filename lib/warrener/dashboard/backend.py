@@ -7,7 +7,7 @@ from typing import Self
 
 from aiohttp import web
 
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.db import Mongo
 from warrener.env import Env
 from warrener.status import FleetStatus, Survey

@@ -5,7 +5,7 @@ from aiohttp import web
 from warrener import status
 from warrener.dashboard.backend import BACKEND
 from warrener.dashboard.pages import field, go_to, render
-from warrener.runtime.control import SAMPLES
+from warrener.runtime.monitoring.control import SAMPLES
 from warrener.status.figures import add_histories
 
 routes = web.RouteTableDef()

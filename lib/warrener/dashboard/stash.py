@@ -7,12 +7,12 @@ from collections import defaultdict
 
 from aiohttp import web
 
+from warrener.client.stash import Entry, Selection, Stash, fingerprint
 from warrener.dashboard.backend import BACKEND
 from warrener.dashboard.formats import link, plural
 from warrener.dashboard.pages import field, go_to, problem, render
 from warrener.errors import WarrenerError
-from warrener.message import STASHED_AT, Message
-from warrener.stash import Entry, Selection, Stash, fingerprint
+from warrener.protocol.message import STASHED_AT, Message
 
 routes = web.RouteTableDef()
 

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from warrener import payloads
 from warrener.dashboard.backend import BACKEND
 from warrener.dashboard.formats import link
 from warrener.dashboard.pages import field, go_to, render
 from warrener.errors import InvalidTaskError, WarrenerError
+from warrener.protocol import payloads
 from warrener.workflows import RunInfo, StepInfo, UnknownRunError
 
 routes = web.RouteTableDef()

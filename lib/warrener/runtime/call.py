@@ -1,15 +1,16 @@
 """The one path that runs a task: decode it, call the handler, wait for what it sent."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from warrener.message import Message
-from warrener.outcome import Done, Outcome, Release
-from warrener.runtime.failures import is_critical, judge
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Outcome, Release
+from warrener.runtime.failures import is_critical, outcome_for
 from warrener.runtime.handler import Handler
 from warrener.task import Sender, Task, current
 from warrener.transports import Delivery
-from warrener.worker import Worker
+from warrener.worker import BatchWorker, Worker
 
 _DONE = Done()
 
@@ -17,11 +18,12 @@ _DONE = Done()
 class Call:
     """One call of a worker's handler, on a task or on a batch."""
 
-    __slots__ = ("cut_short", "deadline", "deliveries", "handler", "running", "worker")
+    __slots__ = ("cut_short", "deadline", "deliveries", "end_with", "handler", "running", "worker")
 
     deadline: float | None
     """None once it has its outcomes."""
     running: asyncio.Task[None]
+    end_with: Callable[["Call", Sequence[Outcome]], None]
 
     def __init__(self, worker: Worker[Any], handler: Handler, deliveries: list[Delivery]) -> None:
         self.worker = worker
@@ -29,8 +31,13 @@ class Call:
         self.deliveries = deliveries
         self.cut_short = False
 
-    async def run_task(self, message: Message | None = None) -> list[Outcome]:
-        message = message or self.deliveries[0].message
+    async def run(self, messages: list[Message] | None = None) -> list[Outcome]:
+        messages = messages or [each.message for each in self.deliveries]
+        if isinstance(self.worker, BatchWorker):
+            return await self._run_batch(messages)
+        return await self._run_task(*messages)
+
+    async def _run_task(self, message: Message) -> list[Outcome]:
         try:
             task = Task(self.worker.decode(message.body), message)
             current.set(task)
@@ -38,13 +45,10 @@ class Call:
             if task.unconfirmed:
                 await task.confirmed()
         except BaseException as error:  # SystemExit too: it is the task that failed
-            return [judge(self.worker, message, error)]
+            return [outcome_for(self.worker, message, error)]
         if task.error is not None:
-            return [judge(self.worker, message, task.error)]
+            return [outcome_for(self.worker, message, task.error)]
         return [_DONE if value is None else Done(value)]
-
-    async def run_batch(self, messages: list[Message] | None = None) -> list[Outcome]:
-        return await self._run_batch(messages or [each.message for each in self.deliveries])
 
     async def _run_batch(self, messages: list[Message]) -> list[Outcome]:
         if self.cut_short:
@@ -83,4 +87,4 @@ class Call:
 
     def _outcome(self, task: Task[Any], error: BaseException | None) -> Outcome:
         error = error if task.error is None else task.error
-        return Done(task.value) if error is None else judge(self.worker, task.message, error)
+        return Done(task.value) if error is None else outcome_for(self.worker, task.message, error)

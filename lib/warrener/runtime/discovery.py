@@ -14,7 +14,7 @@ import warrener
 from warrener.env import Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import how_to_install
-from warrener.runtime.limits import check_definition
+from warrener.runtime.validation import check_definition
 from warrener.worker import Worker
 
 _PACKAGE = Path(warrener.__file__).parent

@@ -4,23 +4,20 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
-from functools import partial
 from time import monotonic
 
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.errors import BrokerError, Postponed, TimeLimitError
-from warrener.message import ALONE, TIME_LIMIT
-from warrener.outcome import Done, Outcome, Release, Retry
-from warrener.runtime.brake import Brake
+from warrener.protocol.message import ALONE, TIME_LIMIT
+from warrener.protocol.outcome import Done, Outcome, Release, Retry
+from warrener.runtime.backoff import OutageBackoff
 from warrener.runtime.call import Call
-from warrener.runtime.failures import judge
-from warrener.runtime.gate import shared_gate
+from warrener.runtime.context import WorkerContext
+from warrener.runtime.failures import outcome_for
 from warrener.runtime.handler import Handler
-from warrener.runtime.host import Host
+from warrener.runtime.isolation import shared_gate
 from warrener.runtime.settler import Settler
-from warrener.runtime.steps import Steps
-from warrener.steps import STEP_OF
-from warrener.stores import is_outage
+from warrener.stores.outages import is_outage
 from warrener.transports import Delivery
 
 _TIME_TO_CLEAN_UP = 1  # seconds for a cancelled handler's `finally`
@@ -28,20 +25,17 @@ _BATCH_BYTES = 16 * 2**20  # decoded, bodies take ten times their size
 
 
 class Dispatcher:
-    def __init__(self, host: Host, handler: Handler, settler: Settler) -> None:
+    def __init__(self, host: WorkerContext, handler: Handler, settler: Settler) -> None:
         self.settler = settler
         self.calls: set[Call] = set()
-        self._host = host
+        self._runtime = host
         self._worker = host.worker
-        self._limits = limits = host.limits
+        self._limits = host.limits
         self._transport = host.transport
         self._handler = handler
-        self._run = Call.run_task if limits.batch_size is None else Call.run_batch
-        self._steps: Steps | None = None  # made for the first task that is a workflow's step
-        self._make_steps = partial(Steps, host, self._cut_short)
         self._waiting: deque[Delivery] = deque()
         self._settling = Background()
-        self._brake = Brake(self._dispatch)
+        self._brake = OutageBackoff(self._dispatch)
         self._gate = shared_gate()
         self._gate.on_open.add(self._dispatch)
         self._loop = asyncio.get_running_loop()
@@ -61,7 +55,7 @@ class Dispatcher:
         while any(delivery.held for delivery in deliveries):
             if self._draining:
                 self._release(queue)
-            while queue and len(self.calls) < self._limits.calls - self._host.slots_away:
+            while queue and len(self.calls) < self._limits.calls - self._runtime.slots_away:
                 self._start_next(queue)
             await asyncio.sleep(0.002)
 
@@ -83,8 +77,7 @@ class Dispatcher:
         for call in [call for call in self.calls if call.deadline]:
             self._cut_short(call, [Release()] * len(call.deliveries))
         await self._settling.finish(timeout=_TIME_TO_CLEAN_UP + 1)
-        if self._steps is not None:
-            await self._steps.close()
+        await self.settler.plugins.close()
         self._brake.release()
         self._gate.on_open.discard(self._dispatch)
 
@@ -97,7 +90,7 @@ class Dispatcher:
             return self._release(waiting)
         if self._gate.shut or (brake.on and brake.pausing):
             return
-        most_calls = 1 if brake.on else self._limits.calls - self._host.slots_away
+        most_calls = 1 if brake.on else self._limits.calls - self._runtime.slots_away
         while waiting and len(self.calls) < most_calls:
             self._start_next(waiting)
 
@@ -111,12 +104,12 @@ class Dispatcher:
             time_limit = self._time_limit(first)
         if (batch_size := self._limits.batch_size) and not (self._brake.on or _goes_alone(first)):
             _fill_batch(deliveries, waiting, batch_size)
-        run: Callable[[Call], Awaitable[list[Outcome]]] = self._run
+        run: Callable[[Call], Awaitable[list[Outcome]]] = Call.run
         for delivery in deliveries:
-            if STEP_OF in delivery.message.headers:
-                self._steps = self._steps or self._make_steps()
-                run = self._steps.run
+            if plugin := self.settler.plugins.find(delivery.message):
+                run = plugin.run
         call = Call(self._worker, self._handler, deliveries)
+        call.end_with = self._cut_short
         call.deadline = monotonic() + time_limit
         # A context of its own: what one handler binds must not reach the next.
         context = self._context.copy()
@@ -177,7 +170,7 @@ class Dispatcher:
             self._worker.logger.warning("a batch passed its time limit; its tasks will run singly")
             messages = [message.with_headers({ALONE: True}) for message in messages]
             error = Postponed(str(error))
-        return [judge(self._worker, message, error) for message in messages]
+        return [outcome_for(self._worker, message, error) for message in messages]
 
     def _time_limit(self, delivery: Delivery) -> float:
         return delivery.message.number(TIME_LIMIT) / 1000 or self._limits.time_limit

@@ -11,7 +11,7 @@ import msgspec
 from warrener.errors import CriticalError, NonCriticalError, Postponed, WarrenerError
 from warrener.log import without_known_secrets
 from warrener.masking import mask_text
-from warrener.message import (
+from warrener.protocol.message import (
     ATTEMPT,
     CRASHES,
     DUE,
@@ -19,14 +19,14 @@ from warrener.message import (
     MAX_ATTEMPTS,
     MAX_DELAY,
     REASON,
+    RETRY,
     STASHED_AT,
     TRACEBACK,
     Message,
 )
-from warrener.outcome import Retry, Stash
+from warrener.protocol.outcome import Retry, Stash
 from warrener.retry import RetryPolicy
-from warrener.steps import RETRY
-from warrener.stores import is_outage
+from warrener.stores.outages import is_outage
 from warrener.worker import Worker
 
 _POLICIES = {CriticalError: RetryPolicy(attempts=None), NonCriticalError: RetryPolicy(attempts=1)}
@@ -34,7 +34,7 @@ _REASON_LENGTH = 500
 _TRACEBACK_LENGTH = 6000
 
 
-def judge(worker: Worker[Any], message: Message, error: BaseException) -> Retry | Stash:
+def outcome_for(worker: Worker[Any], message: Message, error: BaseException) -> Retry | Stash:
     # It has an outcome, so it killed nobody.
     survived: dict[str, Any] = {CRASHES: None, DUE: None}
     if isinstance(error, Postponed):

@@ -7,8 +7,8 @@ from typing import Any
 
 from warrener import tracing
 from warrener.hooks import Interceptor, overrides
-from warrener.outgoing import validate
-from warrener.runtime.host import Host
+from warrener.protocol.outgoing import validate
+from warrener.runtime.context import WorkerContext
 from warrener.task import Task
 from warrener.worker import BatchWorker
 
@@ -17,7 +17,7 @@ Handler = Callable[[Any], Awaitable[Any]]
 Proceed = Callable[[], Awaitable[Any]]
 
 
-def bare_handler(host: Host) -> Handler:
+def bare_handler(host: WorkerContext) -> Handler:
     worker = host.worker
     if isinstance(worker, BatchWorker):
         return partial(host.call, worker.handle_batch)
@@ -27,7 +27,7 @@ def bare_handler(host: Host) -> Handler:
     return lambda task: host.call_in_thread(handle, task.payload)
 
 
-def wrap(handler: Handler, host: Host, queue: str) -> Handler:
+def wrap(handler: Handler, host: WorkerContext, queue: str) -> Handler:
     layers: list[Interceptor] = []
     if tracing.is_on():
         layers.append(partial(_trace, host, queue))
@@ -49,7 +49,7 @@ async def _on_the_sound(inner: Handler, tasks: list[Task[Any]]) -> Any:
     return await inner(sound) if sound else None
 
 
-async def _trace(host: Host, queue: str, work: Any, proceed: Proceed) -> Any:
+async def _trace(host: WorkerContext, queue: str, work: Any, proceed: Proceed) -> Any:
     messages = [task.message for task in _tasks_in(work)]
     with tracing.processing(host.source.system, queue, messages) as span:
         value = await proceed()
@@ -58,7 +58,7 @@ async def _trace(host: Host, queue: str, work: Any, proceed: Proceed) -> Any:
         return value
 
 
-async def _prepare(host: Host, work: Any, proceed: Proceed) -> Any:
+async def _prepare(host: WorkerContext, work: Any, proceed: Proceed) -> Any:
     worker = host.worker
     for task in _tasks_in(work):
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 from warrener.env import Env
 from warrener.log import configure_logging, get_logger
-from warrener.runtime.service import Service
+from warrener.runtime.runner import WorkerRunner
 from warrener.worker import Worker
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -25,7 +25,7 @@ async def serve(workers: Sequence[Worker[Any]], env: Env) -> None:
         env = workers[0].env
         env.export()
     configure_logging(env)
-    services = [Service(worker) for worker in workers]
+    services = [WorkerRunner(worker) for worker in workers]
     stop = asyncio.Event()
 
     def on_signal(number: int) -> None:
@@ -42,7 +42,7 @@ async def serve(workers: Sequence[Worker[Any]], env: Env) -> None:
             loop.add_signal_handler(number, on_signal, number)
             undo.callback(loop.remove_signal_handler, number)
         if env.get("PROMETHEUS_METRICS_PORT"):
-            from warrener.runtime.probes import serving_probes
+            from warrener.runtime.monitoring.probes import serving_probes
 
             await undo.enter_async_context(serving_probes(services, env))
         undo.push_async_callback(_stop_all, services)
@@ -65,7 +65,7 @@ def exit_soon(status: int) -> None:
     timer.start()
 
 
-async def _start_all(services: list[Service], unless: asyncio.Event) -> None:
+async def _start_all(services: list[WorkerRunner], unless: asyncio.Event) -> None:
     starts = [asyncio.create_task(service.start()) for service in services]
     all_started: asyncio.Future[Any] = asyncio.gather(*starts)
     told_to_stop: asyncio.Future[Any] = asyncio.create_task(unless.wait())
@@ -79,7 +79,7 @@ async def _start_all(services: list[Service], unless: asyncio.Event) -> None:
         await asyncio.gather(*starts, all_started, told_to_stop, return_exceptions=True)
 
 
-async def _stop_all(services: list[Service]) -> None:
+async def _stop_all(services: list[WorkerRunner]) -> None:
     stops = await asyncio.gather(*(each.stop() for each in services), return_exceptions=True)
     for failure in filter(None, stops):
         raise failure

@@ -4,13 +4,13 @@ import asyncio
 from datetime import UTC, datetime
 from functools import partial
 
+from warrener.client.deduplication import send_once
 from warrener.errors import DefinitionError, InvalidTaskError
-from warrener.once import send_once
 from warrener.options import Schedule
-from warrener.outgoing import Outgoing
+from warrener.protocol.outgoing import Outgoing
 from warrener.retry import RECONNECT
+from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe
-from warrener.runtime.host import Host
 
 _REMEMBERED = 600  # seconds; past that, the record of the last tick holds a latecomer back
 _LONGEST_SLEEP = 10  # seconds; the wall clock may be set meanwhile
@@ -21,8 +21,8 @@ def last_tick_key(type: str) -> str:
 
 
 class Scheduler:
-    def __init__(self, host: Host, schedule: Schedule) -> None:
-        self._host = host
+    def __init__(self, host: WorkerContext, schedule: Schedule) -> None:
+        self._runtime = host
         self._schedule = schedule
         self._worker = host.worker
         self._redis = host.worker.redis
@@ -51,7 +51,7 @@ class Scheduler:
             await asyncio.sleep(min(left, _LONGEST_SLEEP))
         task = self._task(tick)
         if (last := await self._last_tick()) is None or last < tick:
-            publish = partial(task.publish, self._host.transport, 0)
+            publish = partial(task.publish, self._runtime.transport, 0)
             await send_once(self._redis, task.id, _REMEMBERED, task.id, publish)
             await self._redis.zadd(self._key, {"last": _now().timestamp()}, gt=True)
         return _now()

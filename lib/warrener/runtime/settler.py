@@ -9,14 +9,14 @@ from warrener.bpmn import BpmnError
 from warrener.errors import InvalidTaskError, Postponed, WarrenerError
 from warrener.hooks import overrides
 from warrener.log import logs_each_message
-from warrener.message import REPLY_TO, Message
-from warrener.outcome import Done, Outcome, Retry, Stash
-from warrener.queues import REPLY_PREFIX, check_type
-from warrener.replies import reply_to
-from warrener.runtime.failures import describe, is_critical, judge
-from warrener.runtime.host import Host
-from warrener.runtime.stats import Stats
-from warrener.steps import WITHDRAWN, is_step, report
+from warrener.protocol.message import REPLY_TO, Message
+from warrener.protocol.outcome import CANCELLED, Done, Outcome, Retry, Stash
+from warrener.protocol.queues import REPLY_PREFIX, check_type
+from warrener.protocol.replies import reply_to
+from warrener.runtime.context import WorkerContext
+from warrener.runtime.failures import describe, is_critical, outcome_for
+from warrener.runtime.monitoring.stats import Stats
+from warrener.runtime.plugins import Plugins
 from warrener.task import Task, current
 from warrener.transports import Delivery, Transport
 
@@ -24,9 +24,10 @@ Settle = Callable[[Delivery, Outcome], Awaitable[None]]
 
 
 class Settler:
-    def __init__(self, host: Host, stats: Stats, settle: Settle, is_quick: bool) -> None:
+    def __init__(self, host: WorkerContext, stats: Stats, settle: Settle, is_quick: bool) -> None:
         self.stats = stats
-        self._host = host
+        self.plugins = Plugins(host)
+        self._runtime = host
         self._worker = worker = host.worker
         self._settle = settle
         self._logs_each = logs_each_message(worker.env)
@@ -41,7 +42,7 @@ class Settler:
 
     async def settle(self, delivery: Delivery, outcome: Outcome) -> None:
         message = delivery.message
-        if self._has_strategy and outcome is not WITHDRAWN:
+        if self._has_strategy and outcome is not CANCELLED:
             outcome = await self._ask_strategy(message, outcome)
         if address := _reply_address(message):
             outcome = await self._reply(address, message, outcome)
@@ -66,34 +67,36 @@ class Settler:
         except BaseException as error:
             if _is_being_cancelled():
                 raise
-            return judge(self._worker, message, error)
+            return outcome_for(self._worker, message, error)
         return verdict if isinstance(verdict, Done) else outcome
 
     async def _run_hook(self, hook: Callable[..., Any], message: Message, detail: Any) -> Any:
         """On a handler's terms: it may send tasks, and it has a time limit."""
         task = Task(None, message)
         current.set(task)
-        async with asyncio.timeout(self._host.limits.time_limit):
-            verdict = await self._host.call(hook, message, detail)
+        async with asyncio.timeout(self._runtime.limits.time_limit):
+            verdict = await self._runtime.call(hook, message, detail)
             await task.confirmed()
         if task.error is not None:
             raise task.error
         return verdict
 
     async def _reply(self, address: str, message: Message, outcome: Outcome) -> Outcome:
-        if not isinstance(outcome, Done | Stash) or outcome is WITHDRAWN:
+        if not isinstance(outcome, Done | Stash) or outcome is CANCELLED:
             return outcome
         try:
-            if is_step(message):
-                reply = await report(message, outcome, lambda: self._worker.db)
+            if plugin := self.plugins.find(message):
+                reply = await plugin.reply(message, outcome)
             else:
                 reply = reply_to(message, outcome)
-            await self._host.transport.publish(address, reply)
+            await self._runtime.transport.publish(address, reply)
         except Exception as error:
             if is_critical(error):
-                return judge(self._worker, message, error)
+                return outcome_for(self._worker, message, error)
             if isinstance(outcome, Done):  # its value cannot be sent, so say that instead
-                return await self._reply(address, message, judge(self._worker, message, error))
+                return await self._reply(
+                    address, message, outcome_for(self._worker, message, error)
+                )
         return outcome
 
     def _log(self, message: Message, outcome: Outcome) -> None:
@@ -102,7 +105,7 @@ class Settler:
             case Retry(copy, delay, error) if not isinstance(error, Postponed):
                 facts = _cause(error) | {"delay": delay}
                 log.warning("task will be retried", id=copy.id, attempt=message.attempt, **facts)
-            case Stash(_, BpmnError(code=code)) if not isinstance(self._host.source, Transport):
+            case Stash(_, BpmnError(code=code)) if not isinstance(self._runtime.source, Transport):
                 log.info("task ended in a BPMN error", id=message.id, code=code)
             case Stash(copy, error):
                 log.error("task stashed", id=copy.id, attempt=message.attempt, **_cause(error))

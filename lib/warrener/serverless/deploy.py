@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from warrener import queues
 from warrener.errors import SettingError, WarrenerError
+from warrener.protocol import queues
 from warrener.serverless.package import HANDLER, RUNTIME
-from warrener.transports.aws import Aws, AwsError, unless
-from warrener.transports.sqs import SQS
+from warrener.transports.aws.client import Aws, AwsError, unless
+from warrener.transports.aws.sqs import SQS
 from warrener.worker import BatchWorker, Worker
 
 _MAX_DIRECT_UPLOAD = 50 * 10**6

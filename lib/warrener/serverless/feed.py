@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from warrener import queues
 from warrener.errors import WarrenerError
 from warrener.log import get_logger
-from warrener.message import Message
-from warrener.outcome import Done, Outcome, Retry, Stash
+from warrener.protocol import queues
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Outcome, Retry, Stash
 from warrener.transports import Consumer, Delivery, Source, Transport
-from warrener.transports.sqs.wire import from_text
+from warrener.transports.aws.sqs.wire import from_text
 
 
 class Fed(Delivery):

@@ -9,16 +9,16 @@ from typing import Any, Protocol, Self
 import msgspec
 import uvloop
 
-from warrener import payloads
 from warrener.errors import DefinitionError, TimeLimitError
 from warrener.log import configure_logging, hide_secrets
-from warrener.message import Message
-from warrener.outcome import Done, Retry, Stash
+from warrener.protocol import payloads
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Retry, Stash
 from warrener.runtime.discovery import Fleet
-from warrener.runtime.service import Service
+from warrener.runtime.runner import WorkerRunner
 from warrener.serverless.feed import Fed, Feed, Record, Step
-from warrener.transports.sqs import SQS
-from warrener.transports.stepfunctions.token import describe_failure
+from warrener.transports.aws.sqs import SQS
+from warrener.transports.aws.stepfunctions.token import describe_failure
 from warrener.worker import Worker
 
 _TIME_TO_ANSWER = 3  # seconds kept back, to cut the tasks short and say which are done
@@ -106,7 +106,7 @@ class Function:
             await service.stop()
 
 
-class _Invoked(Service):
+class _Invoked(WorkerRunner):
     stall_after = math.inf  # between invocations the process is frozen, and not blocked
 
     def __init__(self, worker: Worker[Any]) -> None:
@@ -123,7 +123,9 @@ class _Invoked(Service):
 
     async def settled(self, within: float) -> None:
         deadline = self.loop.time() + within
-        while self.loop.time() < deadline and any(lane.dispatcher.is_busy() for lane in self.lanes):
+        while self.loop.time() < deadline and any(
+            lane.dispatcher.is_busy() for lane in self.pipelines
+        ):
             await asyncio.sleep(0.002)
 
 

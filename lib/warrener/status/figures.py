@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from warrener.runtime.control import Report
+from warrener.runtime.monitoring.control import Report
 
 State = Literal["no consumer", "trouble", "paused", "working", "idle", "stopped"]
 

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import msgspec
 
-from warrener import queues
 from warrener.errors import BrokerError, WarrenerError
-from warrener.message import Message, new_id
-from warrener.runtime.control import Command, is_paused, pause_queue
+from warrener.protocol import queues
+from warrener.protocol.message import Message, new_id
+from warrener.runtime.monitoring.control import Command, is_paused, pause_queue
 from warrener.transports import Observable, Transport
 
 _PATIENCE = 10  # seconds

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import msgspec
 
-from warrener import queues
 from warrener.errors import WarrenerError
-from warrener.runtime.control import Command, Report
+from warrener.protocol import queues
+from warrener.runtime.monitoring.control import Command, Report
 from warrener.status.pausing import observable
 from warrener.transports import Transport
 

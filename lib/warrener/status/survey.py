@@ -9,17 +9,17 @@ from pathlib import Path
 from time import monotonic
 from typing import Self
 
-from warrener import queues
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.env import Env
 from warrener.errors import BrokerError, WarrenerError
-from warrener.resources import Resources
-from warrener.runtime.control import Report, is_paused
+from warrener.protocol import queues
+from warrener.runtime.monitoring.control import Report, is_paused
 from warrener.runtime.scheduler import last_tick_key
 from warrener.status.figures import FleetStatus, ScheduleStatus, WorkerStatus
 from warrener.status.pausing import observable
 from warrener.status.roll_call import RollCall
 from warrener.status.roster import Declared, read_roster
+from warrener.stores.resources import Resources
 from warrener.transports import open_transport
 
 _TIME_FOR_STRANGERS = 0.1  # seconds that a first survey gives to types that it does not know

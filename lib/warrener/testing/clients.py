@@ -6,7 +6,7 @@ from typing import Any
 
 from warrener.client import BlockingClient, Client
 from warrener.env import Env
-from warrener.outgoing import Outgoing
+from warrener.protocol.outgoing import Outgoing
 from warrener.testing.records import SandboxError, Sent
 
 

@@ -15,8 +15,8 @@ import pytest
 import pytest_asyncio
 
 from warrener.env import Env
-from warrener.message import Message
-from warrener.outcome import Done, Release, Retry, Stash
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Release, Retry, Stash
 from warrener.transports import Consumer, Delivery, Reader, Transport, open_transport
 
 TYPE = "contract/tasks"

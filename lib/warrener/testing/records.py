@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from warrener import payloads
 from warrener.errors import WarrenerError
-from warrener.message import Message
-from warrener.outcome import Done, Outcome, Retry, Stash
+from warrener.protocol import payloads
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Outcome, Retry, Stash
 from warrener.runtime.failures import describe
 
 _decode: payloads.Decoder[Any] = payloads.Decoder()

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from warrener.client import Client
 from warrener.env import Env
-from warrener.message import ATTEMPT, FAILURES, new_id
-from warrener.outgoing import Address, Outgoing
+from warrener.protocol.message import ATTEMPT, FAILURES, new_id
+from warrener.protocol.outgoing import Address, Outgoing
+from warrener.testing.harness import Harness
 from warrener.testing.records import Handled, Result, SandboxError, Sent
-from warrener.testing.rig import Rig
 from warrener.testing.swaps import NO_SERVER, equip, require_server
 from warrener.worker import Worker
 
@@ -104,17 +104,17 @@ class _Fleet:
         worker = self._member(to.worker if isinstance(to, Address) else to)
         if attempt > 1:
             headers = {ATTEMPT: attempt, FAILURES: attempt - 1, **headers}
-        rig = Rig(f"memory://{new_id()}", self.timeout, one_task=True)
-        async with rig.running([worker]):
+        harness = Harness(f"memory://{new_id()}", self.timeout, one_task=True)
+        async with harness.running([worker]):
             # Unchecked, so that a test can see what the worker makes of a bad payload.
             address = to if isinstance(to, Address) else worker.type
             task = Outgoing(address, payload, lambda *_: id or new_id(), headers)
-            await rig.rest()
-            rig.sent.clear()  # by `setup`
-            rig.store.put(task.queue, task.message, 0)
-            await rig.rest()
-            [handled] = rig.handled
-            return Result(handled.type, handled.message, handled.outcome, list(rig.sent))
+            await harness.rest()
+            harness.sent.clear()  # by `setup`
+            harness.store.put(task.queue, task.message, 0)
+            await harness.rest()
+            [handled] = harness.handled
+            return Result(handled.type, handled.message, handled.outcome, list(harness.sent))
 
     async def _submit(
         self, to: Any, payload: Any, *, delay: float = 0, id: str | None = None
@@ -136,23 +136,23 @@ class _Fleet:
             self._member(worker)
         if not self.workers:
             raise SandboxError("there is no worker to run; name one, or `add` one first")
-        rig = Rig(self.env["REGISTRY_URL"], self.timeout)
+        harness = Harness(self.env["REGISTRY_URL"], self.timeout)
         end = self.skipped + (math.inf if seconds is None else seconds)
         try:
-            async with rig.running(self.workers):
-                while (wait := await rig.rest()) is not None and self.skipped + wait <= end:
+            async with harness.running(self.workers):
+                while (wait := await harness.rest()) is not None and self.skipped + wait <= end:
                     if seconds is None:
-                        _refuse_endless_retries(rig.handled)
-                    self._skip(rig, wait)
+                        _refuse_endless_retries(harness.handled)
+                    self._skip(harness, wait)
         finally:
-            self.handled += rig.handled
-            self.sent += rig.sent
+            self.handled += harness.handled
+            self.sent += harness.sent
         if seconds is not None:
-            self._skip(rig, end - self.skipped)
-        return rig.handled
+            self._skip(harness, end - self.skipped)
+        return harness.handled
 
-    def _skip(self, rig: Rig, seconds: float) -> None:
-        rig.skip(seconds)
+    def _skip(self, harness: Harness, seconds: float) -> None:
+        harness.skip(seconds)
         self.skipped += seconds
 
 

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from warrener.embedded import embedded_servers
-from warrener.message import new_id
+from warrener.protocol.message import new_id
 
 
 class EmbeddedServers:

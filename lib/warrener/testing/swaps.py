@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from warrener.env import Env
-from warrener.resources import Resources
 from warrener.runtime.discovery import instantiate
+from warrener.stores.resources import Resources
 from warrener.testing.records import SandboxError
 from warrener.worker import Worker
 

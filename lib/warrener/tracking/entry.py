@@ -8,7 +8,7 @@ import jwt
 import msgspec
 
 from warrener import NonCriticalError, Worker
-from warrener.message import MAX_ID_LENGTH
+from warrener.protocol.message import MAX_ID_LENGTH
 from warrener.tracking.events import ERRORS_EXCHANGE, GROUPER, Event, ProjectId
 
 

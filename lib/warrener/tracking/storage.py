@@ -7,7 +7,7 @@ from pymongo import DESCENDING, TEXT, IndexModel
 from pymongo.errors import OperationFailure
 
 from warrener.db import Collection, Database
-from warrener.stores import is_outage
+from warrener.stores.outages import is_outage
 
 # The settings that name the two databases, for `db.database(...)`.
 ACCOUNTS_DATABASE = "MONGO_ACCOUNTS_DATABASE_URI"

@@ -29,9 +29,9 @@ _TRANSPORTS: dict[str, Opener | str] = {
     "camunda": "warrener.transports.camunda:Camunda",
     "camundas": "warrener.transports.camunda:Camunda",
     "memory": "warrener.transports.memory:Memory",
-    "sqs": "warrener.transports.sqs:SQS",
-    "stepfunctions": "warrener.transports.stepfunctions:StepFunctions",
-    "swf": "warrener.transports.swf:Swf",
+    "sqs": "warrener.transports.aws.sqs:SQS",
+    "stepfunctions": "warrener.transports.aws.stepfunctions:StepFunctions",
+    "swf": "warrener.transports.aws.swf:Swf",
 }
 
 

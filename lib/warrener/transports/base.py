@@ -7,11 +7,11 @@ from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import ClassVar, Protocol, runtime_checkable
 
-from warrener import queues
 from warrener.errors import QueueFullError, WarrenerError
 from warrener.log import get_logger
-from warrener.message import Message
-from warrener.outcome import Done, Outcome, Release, Retry, Stash
+from warrener.protocol import queues
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
 from warrener.retry import RECONNECT
 
 
@@ -144,10 +144,12 @@ class Transport(Source):
 
     async def move(self, delivery: Delivery, queue: str, copy: Message, delay: float = 0) -> None:
         """Replace a delivery by its copy in `queue`."""
-        if await self.insist(delivery, queue, copy, delay):
+        if await self.publish_until_confirmed(delivery, queue, copy, delay):
             await delivery.ack()
 
-    async def insist(self, delivery: Delivery, queue: str, copy: Message, delay: float = 0) -> bool:
+    async def publish_until_confirmed(
+        self, delivery: Delivery, queue: str, copy: Message, delay: float = 0
+    ) -> bool:
         """Publish, trying for as long as `delivery` is held. Returns whether that succeeded."""
         attempts = count(1)
         while delivery.held:

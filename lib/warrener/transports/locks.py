@@ -4,13 +4,13 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.errors import BrokerError, SettingError, WarrenerError
 from warrener.log import get_logger, without_known_secrets
 from warrener.masking import mask_text
-from warrener.message import Message
-from warrener.outcome import Done, Outcome
-from warrener.patience import persist
+from warrener.protocol.message import Message
+from warrener.protocol.outcome import Done, Outcome
+from warrener.retry import retry_forever
 from warrener.transports.base import Consumer, Delivery, Source
 
 PASSING = (BrokerError, SettingError)
@@ -54,7 +54,7 @@ class LockedTask(Delivery):
                 return
             self._held = False
         try:
-            await persist("report a task", lambda: self.report(outcome), _may_pass)
+            await retry_forever("report a task", lambda: self.report(outcome), _may_pass)
         except WarrenerError as error:
             self._warn("the platform did not take a task's outcome", error)
         finally:
@@ -133,7 +133,7 @@ class Poller(Consumer):
             while self._room <= 0:
                 self._freed.clear()
                 await self._freed.wait()
-            for task in await persist("fetch tasks", self._fetch_once, lambda _: True):
+            for task in await retry_forever("fetch tasks", self._fetch_once, lambda _: True):
                 # During an outage a lock may lapse, and the task come to us again while it runs.
                 if not ((running := self._tasks.get(task.key)) and running.held):
                     self._tasks[task.key] = task

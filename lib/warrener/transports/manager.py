@@ -19,7 +19,7 @@ Variables = Mapping[str, Any]
 _MANAGERS = {
     "camunda": "warrener.transports.camunda.manager:CamundaManager",
     "camundas": "warrener.transports.camunda.manager:CamundaManager",
-    "stepfunctions": "warrener.transports.stepfunctions.manager:StepFunctionsManager",
+    "stepfunctions": "warrener.transports.aws.stepfunctions.manager:StepFunctionsManager",
 }
 
 

@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, Self, get_args
 
-from warrener.blobs import Packed
+from warrener._util.coalescing import Coalescer
 from warrener.client import Client
-from warrener.coalescing import Coalescer
 from warrener.db import Document, Mongo
 from warrener.env import Env
 from warrener.errors import BrokerError, WarrenerError
-from warrener.message import check_id, new_id
+from warrener.protocol.message import check_id, new_id
 from warrener.workflows import events, mail, views
+from warrener.workflows.blobs import Packed
 from warrener.workflows.errors import RunError, UnknownRunError
 from warrener.workflows.graph import Graph, Graphs
 from warrener.workflows.journal import Journal, insert_new, start_request

@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from warrener.background import Background
-from warrener.blobs import read_any
+from warrener._util.background import Background
 from warrener.db import Document
 from warrener.errors import InvalidTaskError, NonCriticalError, WarrenerError
-from warrener.message import check_id, new_id
+from warrener.protocol.message import check_id, new_id
 from warrener.runtime.failures import describe
-from warrener.steps import RUN
 from warrener.task import Task
 from warrener.transports import Transport
 from warrener.workflows import events, mail
+from warrener.workflows.blobs import read_any
 from warrener.workflows.cache import RunCache
 from warrener.workflows.errors import LaterFormatError, UnknownRunError
 from warrener.workflows.journal import Journal, insert_new, start_request
@@ -31,6 +30,7 @@ from warrener.workflows.mail import Letter, News
 from warrener.workflows.retention import delete_expired
 from warrener.workflows.run import Run
 from warrener.workflows.stashed import StashWatch
+from warrener.workflows.steps.protocol import RUN
 
 if TYPE_CHECKING:
     from warrener.workflows.workflow import Workflow

@@ -8,10 +8,10 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from warrener.blobs import Packed
 from warrener.retry import RetryPolicy
-from warrener.steps import Completed as Completed
-from warrener.steps import Failed as Failed
+from warrener.workflows.blobs import Packed
+from warrener.workflows.steps.protocol import Completed as Completed
+from warrener.workflows.steps.protocol import Failed as Failed
 
 Ending: TypeAlias = Literal["completed", "failed", "cancelled", "terminated", "timed_out"]
 State: TypeAlias = Literal["pending", "running", "paused"] | Ending

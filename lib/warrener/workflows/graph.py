@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import msgspec
 
-from warrener import payloads
 from warrener.errors import InvalidTaskError
-from warrener.message import check_id
+from warrener.protocol import payloads
+from warrener.protocol.message import check_id
 from warrener.retry import RetryPolicy
 from warrener.workflows.errors import GraphError
 from warrener.workflows.workflow import Workflow, check_limit, type_of

@@ -20,14 +20,14 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from pymongo.errors import BulkWriteError
 
-from warrener.blobs import Blobs
 from warrener.db import Collection, Document, Mongo
-from warrener.message import new_id
-from warrener.steps import JOURNAL, step_id
+from warrener.protocol.message import new_id
 from warrener.workflows import events
+from warrener.workflows.blobs import Blobs
 from warrener.workflows.errors import LaterFormatError
 from warrener.workflows.events import Move
 from warrener.workflows.run import Run
+from warrener.workflows.steps.protocol import JOURNAL, step_id
 
 FORMAT = 1
 REQUESTS = "workflowRequests"

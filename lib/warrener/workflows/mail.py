@@ -6,14 +6,22 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from warrener.blobs import Packed
 from warrener.errors import InvalidTaskError
-from warrener.message import MAX_DELAY, REPLY_TO, TIME_LIMIT, Message, check_id, new_id
-from warrener.steps import BLOB, RETRY, RUN, SENT, STEP_OF, TOKEN, step_id
+from warrener.protocol.message import (
+    MAX_DELAY,
+    REPLY_TO,
+    RETRY,
+    TIME_LIMIT,
+    Message,
+    check_id,
+    new_id,
+)
 from warrener.task import Task
 from warrener.workflows import events
+from warrener.workflows.blobs import Packed
 from warrener.workflows.events import Event, Move
 from warrener.workflows.run import Run
+from warrener.workflows.steps.protocol import BLOB, RUN, SENT, STEP_OF, TOKEN, step_id
 
 REST = "warrener-rest"  # milliseconds still to wait, beyond the longest delay that a broker holds
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from warrener.blobs import Packed, body_of, pack, read_any
 from warrener.errors import InvalidTaskError, WarrenerError
 from warrener.runtime.failures import describe
 from warrener.workflows import events
+from warrener.workflows.blobs import Packed, body_of, pack, read_any
 from warrener.workflows.errors import MismatchError, StepFailedError
 from warrener.workflows.events import Command, Event, Move, Work
 from warrener.workflows.loop import Future, ReplayLoop

@@ -9,14 +9,14 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
-from warrener import queues
 from warrener.errors import InvalidTaskError
-from warrener.message import REASON, STASHED_AT, Message
-from warrener.steps import RUN
+from warrener.protocol import queues
+from warrener.protocol.message import REASON, STASHED_AT, Message
 from warrener.task import Task
 from warrener.transports import Transport
 from warrener.workflows import events, mail
 from warrener.workflows.mail import News
+from warrener.workflows.steps.protocol import RUN
 
 _READ_EVERY = 10  # looks, even at the same count: one message may have replaced another
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec.structs import replace
 
-from warrener.blobs import Packed
 from warrener.db import Document
 from warrener.workflows import events
+from warrener.workflows.blobs import Packed
 from warrener.workflows.events import Move, State
 from warrener.workflows.journal import Journal
 

@@ -13,24 +13,24 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast
 
-from warrener import payloads
-from warrener.blobs import pack
-from warrener.definition import payload_type_of
+from warrener._util.generics import payload_type_of
 from warrener.errors import DefinitionError, InvalidTaskError, SettingError, WarrenerError
-from warrener.message import check_id
-from warrener.queues import check_type
+from warrener.protocol import payloads
+from warrener.protocol.message import check_id
+from warrener.protocol.queues import check_type
 from warrener.retry import RetryPolicy
 from warrener.runtime.failures import is_critical
 from warrener.task import Task
 from warrener.transports import Transport
 from warrener.worker import BatchWorker, Worker
 from warrener.workflows import events
+from warrener.workflows.blobs import pack
 from warrener.workflows.errors import UnknownRunError
 from warrener.workflows.loop import no_io
 from warrener.workflows.replay import Execution, child_id, current
 
 if TYPE_CHECKING:
-    from warrener.transports.swf import Swf
+    from warrener.transports.aws.swf import Swf
     from warrener.workflows.engine import Engine
     from warrener.workflows.swf.decider import Decider
 
@@ -184,7 +184,7 @@ class Workflow(BatchWorker[Any], Generic[T]):
 
         self._engine = engine = Engine(self, host.transport)
         host._to_undo.push_async_callback(engine.close)
-        await host.persist("open the journal", engine.journal.create_indexes, is_critical)
+        await host.retry_forever("open the journal", engine.journal.create_indexes, is_critical)
 
     def _check_definition(self) -> None:
         name = builtins.type(self).__name__

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.entry import pass_through
 from tests.support.events import PROJECT, event
-from warrener.message import REASON
+from warrener.protocol.message import REASON
 from workers.default import DefaultWorker
 
 KEY = "k" * 64

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from warrener.db import Mongo
-from warrener.message import REASON
+from warrener.protocol.message import REASON
 from workers.release import ReleaseWorker
 from workers.release.store import StoredRelease
 from workers.release.upload import Map, read_commits

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.waiting import eventually
-from warrener.message import REASON
+from warrener.protocol.message import REASON
 from workers.default import DefaultWorker
 from workers.grouper import GrouperWorker
 from workers.javascript import JavaScriptWorker

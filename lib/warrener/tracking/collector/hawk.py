@@ -8,7 +8,8 @@ from typing import Annotated
 import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from warrener import InvalidTaskError, payloads
+from warrener import InvalidTaskError
+from warrener.protocol import payloads
 from warrener.tracking.collector.bodies import check_size, read_body
 from warrener.tracking.collector.intake import DEFAULT_QUEUE, Intake
 from warrener.tracking.collector.refusals import Malformed, Refusal

@@ -6,7 +6,8 @@ from typing import Any
 from aiohttp import BodyPartReader, MultipartReader, StreamReader, web
 from aiohttp.http import HttpProcessingError
 
-from warrener import InvalidTaskError, payloads
+from warrener import InvalidTaskError
+from warrener.protocol import payloads
 from warrener.tracking.collector.refusals import Malformed, TooLarge
 
 _MOST_PARTS = 1000

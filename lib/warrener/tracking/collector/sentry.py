@@ -11,7 +11,8 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from warrener import InvalidTaskError, payloads
+from warrener import InvalidTaskError
+from warrener.protocol import payloads
 from warrener.tracking.collector.bodies import decompress, read_body
 from warrener.tracking.collector.directory import Account
 from warrener.tracking.collector.intake import Intake

@@ -15,11 +15,11 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from warrener import WarrenerError
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.db import Mongo
 from warrener.env import Env
 from warrener.log import configure_logging, get_logger
-from warrener.stores import open_redis
+from warrener.stores.redis import open_redis
 from warrener.tracking.collector.directory import Directory
 from warrener.tracking.collector.hawk import HawkEndpoints
 from warrener.tracking.collector.intake import Intake

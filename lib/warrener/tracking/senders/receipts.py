@@ -9,7 +9,7 @@ from pymongo.errors import DuplicateKeyError, PyMongoError
 
 from warrener.db import Database
 from warrener.errors import Postponed
-from warrener.message import new_id
+from warrener.protocol.message import new_id
 
 COLLECTION = "senderReceipts"
 

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 from bson import ObjectId
 
-from warrener import CriticalError, NonCriticalError, RetryPolicy, Worker, payloads
+from warrener import CriticalError, NonCriticalError, RetryPolicy, Worker
 from warrener.errors import Postponed
-from warrener.message import new_id
+from warrener.protocol import payloads
+from warrener.protocol.message import new_id
 from warrener.tracking.senders import account_notices as accounts
 from warrener.tracking.senders import error_notices as errors
 from warrener.tracking.senders import messages

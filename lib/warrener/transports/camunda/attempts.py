@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from warrener.message import ATTEMPT, FAILURES, MAX_ATTEMPTS
-from warrener.outcome import Retry
+from warrener.protocol.message import ATTEMPT, FAILURES, MAX_ATTEMPTS
+from warrener.protocol.outcome import Retry
 from warrener.retry import RetryPolicy
 
 _MARK = "warrener: "

@@ -10,8 +10,8 @@ from typing import Any
 
 from warrener.env import Env
 from warrener.errors import RefusedError, SettingError
-from warrener.message import new_id
-from warrener.patience import persist
+from warrener.protocol.message import new_id
+from warrener.retry import retry_forever
 from warrener.transports.base import Consumer, Delivery
 from warrener.transports.camunda.rest import Rest, names_in
 from warrener.transports.camunda.task import ExternalTask, milliseconds
@@ -56,7 +56,7 @@ class Camunda(LockingSource):
         topic = self._topic or type
         check = partial(self._rest.get, "external-task", "count", topicName=topic)
         try:
-            await persist("reach the engine", check)
+            await retry_forever("reach the engine", check)
         except (NotFoundError, RefusedError) as error:
             raise SettingError(f"check the path in SOURCE_URL: {error}") from None
         return Poller(partial(self._fetch, topic), deliver, prefetch)

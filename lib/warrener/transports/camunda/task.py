@@ -9,8 +9,8 @@ from warrener import routes
 from warrener.bpmn import BpmnError
 from warrener.errors import InvalidTaskError, RefusedError
 from warrener.log import without_known_secrets
-from warrener.message import REASON, Message
-from warrener.outcome import Done, Outcome, Release, Retry, Stash
+from warrener.protocol.message import REASON, Message
+from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
 from warrener.transports.camunda import variables
 from warrener.transports.camunda.attempts import Attempts
 from warrener.transports.camunda.rest import Rest

@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from warrener import payloads
 from warrener.bpmn import Variable
 from warrener.errors import InvalidTaskError
+from warrener.protocol import payloads
 
 _LONGEST_STRING = 4000  # UTF-16 units; the engine's column
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.errors import BrokerError
 from warrener.transports.memory.store import Store
 

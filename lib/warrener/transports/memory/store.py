@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from warrener.errors import BrokerError
-from warrener.message import Message, new_id
+from warrener.protocol.message import Message, new_id
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;

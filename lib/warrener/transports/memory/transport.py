@@ -7,10 +7,10 @@ from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanag
 from functools import cache
 from pathlib import Path
 
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.env import Env
 from warrener.errors import BrokerError, SettingError
-from warrener.message import Message
+from warrener.protocol.message import Message
 from warrener.transports.base import Consumer, Delivery, Reader, Transport
 from warrener.transports.memory.board import Board
 from warrener.transports.memory.store import Loan, Store

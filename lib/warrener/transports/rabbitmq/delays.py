@@ -10,9 +10,9 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from warrener import queues
-from warrener.background import Background
-from warrener.message import DUE, MAX_DELAY, Message
+from warrener._util.background import Background
+from warrener.protocol import queues
+from warrener.protocol.message import DUE, MAX_DELAY, Message
 from warrener.transports.base import Delivery, Transport
 from warrener.transports.rabbitmq.link import Link
 from warrener.transports.rabbitmq.subscription import Subscription

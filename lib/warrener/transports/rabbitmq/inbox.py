@@ -10,7 +10,7 @@ from pamqp.commands import Basic
 from pamqp.constants import FRAME_HEADER, FRAME_METHOD
 
 from warrener.errors import BrokerError
-from warrener.message import Message
+from warrener.protocol.message import Message
 from warrener.transports.base import Delivery, Reader
 from warrener.transports.rabbitmq.acks import AckLedger
 from warrener.transports.rabbitmq.link import close_quietly, link_errors

@@ -11,7 +11,7 @@ from aiormq.abc import AbstractChannel
 from pamqp.commands import Basic
 from pamqp.constants import FRAME_BODY, FRAME_HEADER, FRAME_METHOD
 
-from warrener.message import Message, new_id
+from warrener.protocol.message import Message, new_id
 from warrener.transports.rabbitmq.shortcut import Shortcut, Socket
 from warrener.transports.rabbitmq.wire import read_properties, write_header
 

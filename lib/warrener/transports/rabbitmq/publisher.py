@@ -5,10 +5,10 @@ import time
 
 from aiormq.exceptions import ChannelAccessRefused, ChannelPreconditionFailed
 
-from warrener import queues
-from warrener.background import Background
+from warrener._util.background import Background
 from warrener.errors import BrokerError, QueueFullError, RefusedError, TooLargeError
-from warrener.message import Message
+from warrener.protocol import queues
+from warrener.protocol.message import Message
 from warrener.transports.rabbitmq.link import Link, Reopening, close_quietly
 from warrener.transports.rabbitmq.outbox import Answer, Outbox
 from warrener.transports.rabbitmq.topology import Topology

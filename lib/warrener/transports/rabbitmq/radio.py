@@ -11,7 +11,7 @@ from aiormq.exceptions import ChannelAccessRefused
 from yarl import URL
 
 from warrener.errors import BrokerError, RefusedError
-from warrener.message import new_id
+from warrener.protocol.message import new_id
 from warrener.retry import RECONNECT
 from warrener.transports.rabbitmq.link import Link, Reopening, close_quietly, link_errors, loss_of
 

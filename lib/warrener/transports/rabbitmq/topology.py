@@ -5,8 +5,8 @@ from typing import Any
 
 from aiormq.exceptions import ChannelAccessRefused, ChannelLockedResource, ChannelNotFoundEntity
 
-from warrener import queues
 from warrener.errors import BrokerError, RefusedError
+from warrener.protocol import queues
 from warrener.transports.rabbitmq.link import Link
 
 # Listing a stash counts as delivery, and RabbitMQ 4 discards after 20. Version 3 has no word

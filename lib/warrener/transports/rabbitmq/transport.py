@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
-from warrener import queues
 from warrener.env import Env
-from warrener.message import DUE, Message
+from warrener.protocol import queues
+from warrener.protocol.message import DUE, Message
 from warrener.transports.base import Consumer, Delivery, Reader, Transport
 from warrener.transports.rabbitmq import codec
 from warrener.transports.rabbitmq.addresses import parse_addresses

@@ -9,7 +9,7 @@ from pamqp import encode
 from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
-from warrener.message import ID, MAX_ID_LENGTH, Message, new_id
+from warrener.protocol.message import ID, MAX_ID_LENGTH, Message, new_id
 from warrener.transports.rabbitmq.codec import sized, write_table
 
 _JSON = "application/json"

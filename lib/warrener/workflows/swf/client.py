@@ -11,14 +11,14 @@ from typing import Any, Self
 from cachetools import LRUCache
 from msgspec.structs import replace
 
-from warrener.blobs import read_any
 from warrener.env import Env
 from warrener.errors import InvalidTaskError, SettingError, WarrenerError
-from warrener.message import check_id, new_id
-from warrener.patience import persist
-from warrener.transports.aws import unless
-from warrener.transports.swf.namespace import MISSING, Namespace, escape
-from warrener.transports.swf.wire import text_of
+from warrener.protocol.message import check_id, new_id
+from warrener.retry import retry_forever
+from warrener.transports.aws.client import unless
+from warrener.transports.aws.swf.namespace import MISSING, Namespace, escape
+from warrener.transports.aws.swf.wire import text_of
+from warrener.workflows.blobs import read_any
 from warrener.workflows.errors import RunError, UnknownRunError
 from warrener.workflows.events import State
 from warrener.workflows.swf.markers import Json, attributes, moves_in
@@ -80,7 +80,7 @@ class SwfClient:
         """Wait for it. Raises `RunError` if the run is paused, or has ended in any other way."""
         pause, look = 0.05, partial(self._look, id)
         async with asyncio.timeout(timeout):
-            while (found := await persist("reach SWF", look))[0].state == "running":
+            while (found := await retry_forever("reach SWF", look))[0].state == "running":
                 await asyncio.sleep(pause := min(pause * 1.2, 5))
         run, result = found
         if run.state != "completed":

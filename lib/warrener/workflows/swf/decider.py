@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from warrener.errors import SettingError, WarrenerError
 from warrener.task import Task
-from warrener.transports.swf import Swf
+from warrener.transports.aws.swf import Swf
 from warrener.workflows.run import Run
 from warrener.workflows.swf.markers import Json, attributes, moves_in
 from warrener.workflows.swf.progress import Progress

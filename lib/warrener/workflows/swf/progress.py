@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from warrener.blobs import Packed, pack, read_any
 from warrener.errors import InvalidTaskError
 from warrener.retry import RetryPolicy
-from warrener.transports.swf.namespace import unescape
-from warrener.transports.swf.wire import YEAR, Failure
+from warrener.transports.aws.swf.namespace import unescape
+from warrener.transports.aws.swf.wire import YEAR, Failure
 from warrener.workflows import events
+from warrener.workflows.blobs import Packed, pack, read_any
 from warrener.workflows.events import Event, Work
 from warrener.workflows.swf.markers import Json, attributes
 

@@ -3,8 +3,8 @@
 import msgspec
 
 from warrener.errors import SettingError
-from warrener.transports.aws import unless
-from warrener.transports.swf.namespace import Kind
+from warrener.transports.aws.client import unless
+from warrener.transports.aws.swf.namespace import Kind
 from warrener.workflows.swf.client import SwfClient
 
 

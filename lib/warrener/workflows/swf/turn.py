@@ -10,14 +10,14 @@ from typing import Any
 
 import msgspec
 
-from warrener.blobs import Packed
 from warrener.errors import InvalidTaskError
-from warrener.message import TIME_LIMIT
-from warrener.steps import RETRY, step_id
-from warrener.transports.swf.namespace import Kind, Namespace
-from warrener.transports.swf.wire import YEAR, Request, seconds, text_of
+from warrener.protocol.message import RETRY, TIME_LIMIT
+from warrener.transports.aws.swf.namespace import Kind, Namespace
+from warrener.transports.aws.swf.wire import YEAR, Request, seconds, text_of
 from warrener.workflows import events
+from warrener.workflows.blobs import Packed
 from warrener.workflows.run import Run
+from warrener.workflows.steps.protocol import step_id
 from warrener.workflows.swf.markers import Json, decision, markers_for
 from warrener.workflows.swf.progress import LIMIT, WAIT, Progress, Standing
 

@@ -1,0 +1,1 @@
+"""Helpers for asyncio and typing. They import nothing else of Warrener's."""

@@ -1,0 +1,1 @@
+"""What travels between processes: messages, headers, payloads, outcomes and queue names."""

@@ -1,0 +1,38 @@
+"""A worker's declarations and settings, checked once at its start."""
+
+from typing import Any, Self
+
+import msgspec
+
+from warrener.errors import SettingError
+from warrener.runtime.validation import check_definition
+from warrener.worker import BatchWorker, Worker
+
+_LARGEST_PREFETCH = 65535  # AMQP's
+
+
+class Limits(msgspec.Struct, frozen=True):
+    calls: int
+    batch_size: int | None
+    time_limit: float
+    shutdown_timeout: float
+
+    @property
+    def prefetch(self) -> int:
+        if self.batch_size is None:
+            return self.calls
+        # One batch fills while the others are handled.
+        return min(self.batch_size * (self.calls + 1), _LARGEST_PREFETCH)
+
+    @classmethod
+    def of(cls, worker: Worker[Any]) -> Self:
+        check_definition(type(worker))
+        env = worker.env
+        calls = env.integer("SIMULTANEOUS_TASKS", worker.simultaneous_tasks, minimum=1)
+        if calls > _LARGEST_PREFETCH:
+            raise SettingError(f"SIMULTANEOUS_TASKS must be at most {_LARGEST_PREFETCH}.")
+        batch_size = None
+        if isinstance(worker, BatchWorker):
+            batch_size = env.integer("BATCH_SIZE", worker.batch_size, minimum=1)
+        grace = env.number("SHUTDOWN_TIMEOUT", 30, minimum=0)
+        return cls(calls, batch_size, worker.time_limit, grace)

@@ -1,0 +1,1 @@
+"""What a running worker tells operators, and the commands that it takes from them."""

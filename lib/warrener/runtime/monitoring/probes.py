@@ -1,0 +1,134 @@
+"""`/healthz`, `/readyz` and Prometheus metrics, served from a thread of their own."""
+
+import asyncio
+import errno
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from warrener.env import Env
+from warrener.errors import SettingError
+from warrener.log import get_logger
+from warrener.runtime.monitoring.stats import DURATION_BOUNDS
+from warrener.runtime.runner import WorkerRunner
+
+Answer = tuple[int, bytes]
+
+_PORTS_TO_TRY = 100
+_PATIENCE = 5  # seconds for the event loop to answer
+
+
+@asynccontextmanager
+async def serving_probes(services: list[WorkerRunner], env: Env) -> AsyncIterator[None]:
+    loop = asyncio.get_running_loop()
+    pages: dict[str, Callable[[], Answer]] = {
+        "/healthz": partial(_ask_loop, loop, lambda: (200, b"alive\n")),
+        "/readyz": partial(_ask_loop, loop, partial(_readiness, services)),
+        env.get("PROMETHEUS_METRICS_PATH") or "/metrics": lambda: (200, generate_latest()),
+    }
+    server = _listen(env, partial(_Request, pages))
+    metrics = _Metrics(services)
+    REGISTRY.register(metrics)  # beside any that the workers define
+    threading.Thread(target=server.serve_forever, args=[0.1], name="probes", daemon=True).start()
+    get_logger().info("serving probes", host=server.server_address[0], port=server.server_port)
+    try:
+        yield
+    finally:
+        REGISTRY.unregister(metrics)
+        await asyncio.to_thread(server.shutdown)
+        server.server_close()
+
+
+def _listen(env: Env, handler: Callable[..., BaseHTTPRequestHandler]) -> ThreadingHTTPServer:
+    """Processes on one host share the setting, so each takes the first free port from there."""
+    host = env.get("PROMETHEUS_METRICS_HOST") or "127.0.0.1"
+    first = env.integer("PROMETHEUS_METRICS_PORT", 0, minimum=0)
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+        def handle_error(self, *_: object) -> None:
+            """A prober that hangs up is no news."""
+
+    problem = f"the {_PORTS_TO_TRY} ports from there are all taken"
+    for port in range(first, first + _PORTS_TO_TRY):
+        try:
+            return Server((host, port), handler)
+        except (OSError, OverflowError) as error:
+            if getattr(error, "errno", None) != errno.EADDRINUSE:
+                problem = str(error)
+                break
+    raise SettingError(f"cannot listen on {host}:{first} (PROMETHEUS_METRICS_PORT): {problem}")
+
+
+def _ask_loop(loop: asyncio.AbstractEventLoop, question: Callable[[], Answer]) -> Answer:
+    answer: Future[Answer] = Future()
+    loop.call_soon_threadsafe(lambda: answer.set_result(question()))
+    try:
+        return answer.result(_PATIENCE)
+    except TimeoutError:
+        return 503, b"the event loop is blocked\n"
+
+
+def _readiness(services: list[WorkerRunner]) -> Answer:
+    lines = "".join(f"{each.worker.type}: {each.trouble or 'ready'}\n" for each in services)
+    return 503 if any(each.trouble for each in services) else 200, lines.encode()
+
+
+class _Request(BaseHTTPRequestHandler):
+    timeout = 10
+
+    def __init__(self, pages: dict[str, Callable[[], Answer]], *args: Any) -> None:
+        self._pages = pages
+        super().__init__(*args)
+
+    def do_GET(self) -> None:
+        page = self._pages.get(self.path.partition("?")[0])
+        status, body = page() if page else (404, f"try {', '.join(self._pages)}\n".encode())
+        self.send_response(status)
+        self.send_header("Content-Type", CONTENT_TYPE_LATEST)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: object) -> None:
+        """Probes come every few seconds."""
+
+
+class _Metrics(Collector):
+    def __init__(self, services: list[WorkerRunner]) -> None:
+        self._services = services
+
+    def collect(self) -> Iterator[Metric]:
+        by = ["worker"]
+        tasks = CounterMetricFamily("warrener_tasks", "Tasks by outcome", labels=[*by, "outcome"])
+        duration = HistogramMetricFamily("warrener_handler_seconds", "Handler calls", labels=by)
+        in_flight = GaugeMetricFamily("warrener_tasks_in_flight", "Tasks being handled", labels=by)
+        reconnects = CounterMetricFamily("warrener_reconnects", "Consumer restarts", labels=by)
+        ready = GaugeMetricFamily("warrener_ready", "1 while really consuming", labels=by)
+        for lane in (lane for service in self._services for lane in service.pipelines):
+            worker, stats = [lane.type], lane.dispatcher.settler.stats
+            for outcome, times in stats.outcomes.items():
+                tasks.add_metric([*worker, outcome.__name__.lower()], times)
+            bounds = (*map(str, DURATION_BOUNDS), "+Inf")
+            buckets = list(zip(bounds, accumulate(stats.durations), strict=True))
+            duration.add_metric(worker, buckets, stats.seconds)
+            in_flight.add_metric(worker, lane.in_flight)
+            reconnects.add_metric(worker, lane.consumer.reconnects if lane.consumer else 0)
+            ready.add_metric(worker, lane.trouble is None)
+        yield from (tasks, duration, in_flight, reconnects, ready)

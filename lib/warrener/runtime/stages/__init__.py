@@ -1,0 +1,1 @@
+"""The stages that a delivery passes before its handler is called."""

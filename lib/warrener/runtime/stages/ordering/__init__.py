@@ -1,0 +1,1 @@
+"""Runs the tasks of one key in the order they were queued."""

@@ -1,0 +1,1 @@
+"""How a worker's MongoDB, Redis and cache are opened and used."""

@@ -1,0 +1,78 @@
+"""Telling an outage of MongoDB or Redis from a fault in a task."""
+
+import sys
+from collections.abc import Iterator
+
+_MONGO_OUTAGE_CODES = {
+    6,  # HostUnreachable
+    7,  # HostNotFound
+    64,  # WriteConcernTimeout: a majority is out of reach
+    89,  # NetworkTimeout
+    91,  # ShutdownInProgress
+    133,  # FailedToSatisfyReadPreference: a shard has no primary
+    134,  # ReadConcernMajorityNotAvailableYet
+    189,  # PrimarySteppedDown
+    262,  # ExceededTimeLimit: the server's own, as when it waits out a failover
+    9001,  # SocketException
+    10107,  # NotWritablePrimary
+    11600,  # InterruptedAtShutdown
+    11602,  # InterruptedDueToReplStateChange
+    13435,  # NotPrimaryNoSecondaryOk
+    13436,  # NotPrimaryOrSecondary
+}
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether MongoDB or Redis is unreachable, failing over, shutting down or still loading."""
+    return any(_mongo_is_out(each) or _redis_is_out(each) for each in _with_causes(error))
+
+
+def _with_causes(error: BaseException) -> Iterator[BaseException]:
+    waiting, seen = [error], set()
+    while waiting:
+        error = waiting.pop()
+        if id(error) in seen:
+            continue
+        seen.add(id(error))
+        yield error
+        if error.__cause__ is not None:
+            waiting.append(error.__cause__)
+        if isinstance(error, BaseExceptionGroup):
+            waiting.extend(error.exceptions)
+
+
+def _mongo_is_out(error: BaseException) -> bool:
+    if "pymongo" not in sys.modules:  # then it raised nothing
+        return False
+    from pymongo import errors
+
+    if isinstance(error, errors.BulkWriteError):
+        failures = [
+            *error.details.get("writeErrors", ()),
+            *error.details.get("writeConcernErrors", ()),
+        ]
+        return any(failure.get("code") in _MONGO_OUTAGE_CODES for failure in failures)
+    if isinstance(error, errors.OperationFailure):
+        return error.code in _MONGO_OUTAGE_CODES
+    if isinstance(error, errors.ConfigurationError):  # also a mongodb+srv:// lookup that failed
+        from dns import exception, resolver
+
+        return isinstance(error.__context__, exception.Timeout | resolver.NoNameservers)
+    return isinstance(error, errors.ConnectionFailure)
+
+
+def _redis_is_out(error: BaseException) -> bool:
+    if "redis" not in sys.modules:
+        return False
+    from redis import exceptions
+
+    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
+        return False  # these are ConnectionErrors too, but the server did answer
+    return isinstance(
+        error,
+        exceptions.ConnectionError  # includes "still loading"
+        | exceptions.TimeoutError
+        | exceptions.ReadOnlyError  # our primary became a replica
+        | exceptions.ClusterDownError
+        | exceptions.TryAgainError,
+    )

@@ -1,0 +1,1 @@
+"""Amazon SQS, Step Functions and SWF."""

@@ -1,5 +1,0 @@
-"""Amazon SWF's tasks, as `swf://[REGION]/DOMAIN[/NAMESPACE]`."""
-
-from warrener.transports.swf.source import Swf
-
-__all__ = ["Swf"]

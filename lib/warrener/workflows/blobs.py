@@ -1,0 +1,100 @@
+"""The values of a workflow. Small JSON travels as it is; the rest by reference, through GridFS."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from warrener.errors import InvalidTaskError, NonCriticalError
+from warrener.protocol import binary, payloads
+
+if TYPE_CHECKING:
+    from warrener.db import Mongo
+
+BUCKET = "workflowValues"
+MAX_INLINE = 256 * 2**10
+MAX_BINARY = 2**30
+_NULL = msgspec.Raw(b"null")
+
+
+class Packed(msgspec.Struct, frozen=True, omit_defaults=True):
+    json: msgspec.Raw = _NULL
+    blob: str | None = None
+    """The digest and the format of its content, if it is kept apart."""
+
+
+def pack(value: Any, contents: dict[str, bytes]) -> Packed:
+    """If the value must be kept apart, its content is added to `contents`."""
+    try:
+        simple = binary.simplify(value)
+        is_binary = binary.is_in(simple)
+        content = binary.encode(simple) if is_binary else payloads.encode(simple)
+    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
+        raise InvalidTaskError(f"the value cannot be sent: {error}") from None
+    if not is_binary and len(content) <= MAX_INLINE:
+        return Packed(msgspec.Raw(content))
+    if len(content) > MAX_BINARY:
+        raise InvalidTaskError(f"the value has {len(content):,} bytes; the limit is {MAX_BINARY:,}")
+    key = f"{sha256(content).hexdigest()}.{'msgpack' if is_binary else 'json'}"
+    contents[key] = content
+    return Packed(blob=key)
+
+
+def body_of(key: str, content: bytes) -> bytes:
+    """A blob's content, as a `payloads.Decoder` takes it."""
+    return binary.Binary(content) if key.endswith(".msgpack") else content
+
+
+read_any: payloads.Decoder[Any] = payloads.Decoder()
+
+
+class Blobs:
+    """Each run has its own, so that they can expire with it."""
+
+    def __init__(self, db: Mongo) -> None:
+        self._bucket = db.bucket(BUCKET)
+        self._files = db[f"{BUCKET}.files"]
+
+    async def put(self, run: str, key: str, content: bytes) -> None:
+        # By name and not by id: two uploads with one id would wreck each other.
+        name = _name(run, key)
+        if not await self._files.find_one({"filename": name}):
+            await self._bucket.upload_from_stream(name, content, metadata={"run": run})
+
+    async def get(self, run: str, key: str) -> bytes:
+        if not (file := await self._files.find_one({"filename": _name(run, key)})):
+            raise NonCriticalError(
+                f"a value of the run {run!r} is not in MongoDB. The run has expired, "
+                "or this process has another MONGO_URL than its workflow"
+            )
+        content: bytes = await (await self._bucket.open_download_stream(file["_id"])).read()
+        return content
+
+    async def save(self, run: str, value: Any) -> Packed:
+        contents: dict[str, bytes] = {}
+        packed = pack(value, contents)
+        if packed.blob:
+            await self.put(run, packed.blob, contents[packed.blob])
+        return packed
+
+    async def load(self, run: str, packed: Packed) -> Any:
+        if packed.blob is None:
+            return read_any(bytes(packed.json))
+        return read_any(body_of(packed.blob, await self.get(run, packed.blob)))
+
+    async def delete(self, runs: list[str]) -> None:
+        from gridfs import NoFile
+
+        async for file in self._files.find({"metadata.run": {"$in": runs}}):
+            with suppress(NoFile):  # another process was quicker
+                await self._bucket.delete(file["_id"])
+
+    async def create_index(self) -> None:
+        await self._files.create_index("metadata.run")
+
+
+def _name(run: str, key: str) -> str:
+    return f"{run}/{key}"

@@ -1,0 +1,157 @@
+"""Runs tasks that are steps of a workflow: fetches their input, and drops those not wanted."""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from warrener._util.background import Background
+from warrener._util.coalescing import Coalescer
+from warrener.env import DEFAULTS
+from warrener.errors import Postponed
+from warrener.protocol.message import ATTEMPT, CRASHES, Message
+from warrener.protocol.outcome import CANCELLED, Done, Outcome, Retry, Stash
+from warrener.protocol.replies import reply_to
+from warrener.runtime.call import Call
+from warrener.runtime.context import WorkerContext
+from warrener.runtime.failures import describe, outcome_for
+from warrener.runtime.plugins import Plugin
+from warrener.workflows.blobs import Blobs, body_of
+from warrener.workflows.steps.protocol import BLOB, SENT, STEP_OF, is_step, report, settled_among
+
+_FRESH = 0.5  # seconds from its sending in which a step starts without a look at the journal
+_LOOK_EVERY = 1  # seconds; for steps that are running
+_PATIENCE = 60  # seconds for which a MONGO_URL that has never answered may just be restarting
+
+
+class StepPlugin(Plugin):
+    def __init__(self, context: WorkerContext) -> None:
+        self._worker = context.worker
+        self._running: set[Call] = set()
+        self._lookups = Coalescer(self._look_up)
+        # The entry that stops a wide run names all its steps, and each would fetch it again.
+        self._lately_settled: set[str] = set()
+        self._has_journal: bool | None = None  # once it has answered, silence is an outage
+        is_configured = context.worker.env["MONGO_URL"] != DEFAULTS["MONGO_URL"]
+        self._patient_until = time.monotonic() + _PATIENCE * is_configured
+        self._watching = Background()
+        self._watching.start(self._watch())
+
+    async def run(self, call: Call) -> list[Outcome]:
+        messages = [delivery.message for delivery in call.deliveries]
+        admitted: Sequence[Message | Outcome] = messages
+        if any(_is_doubtful(each) or BLOB in each.headers for each in messages):
+            assert call.deadline is not None
+            allowed, call.deadline = call.deadline - time.monotonic(), math.inf
+            admitted = await self._admit_all(messages)
+            call.deadline = time.monotonic() + allowed
+        wanted = [each for each in admitted if isinstance(each, Message)]
+        outcomes = iter(await self._call(call, wanted) if wanted else ())
+        return [
+            _with_body(next(outcomes), message.body) if isinstance(each, Message) else each
+            for message, each in zip(messages, admitted, strict=True)
+        ]
+
+    async def reply(self, message: Message, outcome: Done | Stash) -> Message:
+        if not is_step(message):
+            return reply_to(message, outcome)
+        return await report(message, outcome, lambda: self._worker.db)
+
+    async def close(self) -> None:
+        await self._watching.finish()
+        await self._lookups.close()
+
+    async def _call(self, call: Call, messages: list[Message]) -> list[Outcome]:
+        self._running.add(call)
+        try:
+            return await call.run(messages)
+        finally:
+            self._running.remove(call)
+
+    async def _admit_all(self, messages: list[Message]) -> list[Message | Outcome]:
+        if len(messages) == 1:
+            return [await self._admit(*messages)]
+        return await asyncio.gather(*map(self._admit, messages))
+
+    async def _admit(self, message: Message) -> Message | Outcome:
+        """The message with its whole body, or why it does not run now."""
+        try:
+            if _is_doubtful(message) and await self._is_settled(message):
+                return CANCELLED
+            if self._may_yet_have_journal() and _may_be_a_repeat(message):
+                raise _out_of_reach()
+            if not (is_step(message) and (key := message.headers.get(BLOB))):
+                return message
+            content = await Blobs(self._worker.db).get(message.headers[STEP_OF], key)
+            return replace(message, body=body_of(key, content))
+        except Exception as error:
+            if _may_be_a_repeat(message):  # its copy forgets the crashes, and must stay in doubt
+                message = message.with_headers({SENT: None})
+            return outcome_for(self._worker, message, error)
+
+    def _may_yet_have_journal(self) -> bool:
+        return self._has_journal is False and time.monotonic() < self._patient_until
+
+    async def _is_settled(self, message: Message) -> bool:
+        if self._has_journal is False:
+            return False
+        if message.id in self._lately_settled:
+            return True
+        return message.id in await self._lookups.ask(message.id or "")
+
+    async def _look_up(self, ids: list[str]) -> set[str]:
+        try:
+            settled = await settled_among(self._worker.db, ids)
+        except Exception as error:
+            if self._has_journal:
+                raise _out_of_reach() from error
+            if self._has_journal is None:
+                self._worker.logger.warning(
+                    "without MongoDB, steps run even if cancelled", reason=describe(error)
+                )
+            self._has_journal = False
+            return set()
+        self._has_journal = True
+        self._lately_settled |= settled
+        return settled
+
+    async def _watch(self) -> None:
+        while True:
+            self._lately_settled.clear()
+            before = set(self._running)
+            if not self._has_journal:
+                with suppress(Postponed):
+                    await self._lookups.ask("")
+            await asyncio.sleep(_LOOK_EVERY)
+            lasting = before & self._running
+            await asyncio.gather(*map(self._cut_if_settled, lasting), return_exceptions=True)
+
+    async def _cut_if_settled(self, call: Call) -> None:
+        verdicts = await asyncio.gather(*(self._is_settled(d.message) for d in call.deliveries))
+        if all(verdicts) and call in self._running and not call.cut_short:
+            call.end_with(call, [CANCELLED] * len(verdicts))
+
+
+def _is_doubtful(message: Message) -> bool:
+    """Whether it may have been recorded, or cancelled, since it was sent."""
+    headers = message.headers
+    is_fresh = abs(time.time() - message.number(SENT) / 1000) < _FRESH
+    return (not is_fresh or CRASHES in headers or ATTEMPT in headers) and is_step(message)
+
+
+def _may_be_a_repeat(message: Message) -> bool:
+    return (CRASHES in message.headers or SENT not in message.headers) and is_step(message)
+
+
+def _out_of_reach() -> Postponed:
+    return Postponed("the workflows' journal is out of reach", delay=1)
+
+
+def _with_body(outcome: Outcome, body: bytes) -> Outcome:
+    """What goes back to the broker is the reference, not the value."""
+    if isinstance(outcome, Retry | Stash):
+        return replace(outcome, message=replace(outcome.message, body=body))
+    return outcome
