@@ -1,30 +1,38 @@
-"""What all commands share."""
+"""What all commands share: running a coroutine, reading arguments and printing."""
 
 from __future__ import annotations
 
 import json
+import os
 import sys
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from warrener.errors import WarrenerError
+from warrener.protocol import payloads
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Column, Table
 
+C = TypeVar("C")
 T = TypeVar("T")
 
 _LONGEST_COLOURED = 50_000
 _WIDTH_IN_A_PIPE = 240
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
+WorkerType = Annotated[str, typer.Argument(help="The worker's type, such as billing/invoices.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
 def launch(app: typer.Typer) -> None:
-    """Run a command. An error of ours is one message and status 1, with no traceback."""
+    """Run a command. A `WarrenerError` prints its message, with no traceback, and exits with 1."""
     try:
         app()
     except WarrenerError as error:
@@ -42,10 +50,26 @@ def run(command: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(command)
 
 
+def with_client(
+    connect: Callable[[], AbstractAsyncContextManager[C]], action: Callable[[C], Awaitable[T]]
+) -> T:
+    """Open a client on a new event loop, run `action` with it, and close it."""
+
+    async def connected() -> T:
+        async with connect() as client:
+            return await action(client)
+
+    return run(connected())
+
+
+def parse_json(argument: str, type: Any = Any) -> Any:
+    return payloads.Decoder[Any](type)(os.fsencode(argument))
+
+
 def print_json(value: object) -> None:
     import msgspec
 
-    typer.echo(msgspec.json.encode(value))
+    typer.echo(msgspec.json.encode(value, enc_hook=lambda array: array.tolist()))
 
 
 def console() -> Console:
@@ -64,8 +88,50 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def one_line(value: object) -> str:
+    return printable(str(value)).replace("\n", r"\n")
+
+
+def table(
+    columns: Iterable[str | Column],
+    rows: Iterable[Iterable[object]],
+    wrap: Collection[str] | None = None,
+    **options: Any,
+) -> Table:
+    """Make a table to print with `console()`. Every cell but a rich `Text` is escaped.
+
+    If `wrap` is given, only the columns that it names may take several lines.
+    """
+    from rich import box
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def column(name: str) -> Column:
+        no_wrap = wrap is not None and name not in wrap
+        return Column(name, style="cyan" if name == "Id" else "", no_wrap=no_wrap, overflow="fold")
+
+    def cell(value: object) -> Text:
+        return value if isinstance(value, Text) else Text("-" if value is None else one_line(value))
+
+    headers = (column(each) if isinstance(each, str) else each for each in columns)
+    result = Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, **options)
+    for row in rows:
+        result.add_row(*map(cell, row))
+    return result
+
+
+def print_fields(fields: Mapping[str, str]) -> None:
+    """Print each value beside its label."""
+    from rich.table import Column, Table
+
+    grid = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
+    for label, value in fields.items():
+        grid.add_row(label, printable(value))
+    console().print(grid)
+
+
 def show_json(out: Console, value: object, margin: str = "") -> None:
-    """Indented, and in colour unless it is long: colouring takes seconds per megabyte."""
+    """Print indented JSON. Long text is not coloured, as that takes seconds per megabyte."""
     from rich.highlighter import JSONHighlighter
 
     text = indent(printable(json.dumps(value, ensure_ascii=False, indent=2)), margin)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, get_args
 
 import typer
 
-from warrener.cli.common import AsJson, print_json
-from warrener.cli.tracker import one_line, with_database
+from warrener.cli.common import AsJson, Limit, one_line, print_json
+from warrener.cli.tracker import with_database
 
 if TYPE_CHECKING:
     from warrener.db import Mongo
@@ -36,7 +36,7 @@ app = typer.Typer(help="See the tracked errors; resolve or ignore them.", no_arg
 def list_(
     search: Annotated[str, typer.Argument(help="Only titles with these words in them.")] = "",
     status: Shown = Shown.open,
-    limit: Annotated[int, typer.Option(min=1, help="At most this many.")] = 20,
+    limit: Limit = 20,
     project: OneProject = None,
     as_json: AsJson = False,
 ) -> None:

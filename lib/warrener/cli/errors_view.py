@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Column
 from rich.text import Text
 
-from warrener.cli.common import console, plural, show_json
-from warrener.cli.tracker import one_line, print_table
+from warrener.cli.common import console, one_line, plural, print_fields, show_json, table
 from warrener.tracking.admin.groups import SHORT_ID, Group
 from warrener.tracking.cleanup import Payload, as_text
 
@@ -35,7 +34,11 @@ def print_groups(groups: list[Group], more: bool) -> None:
         del columns["Project"]
     if set(columns["Status"]) == {"open"}:
         del columns["Status"]
-    print_table(list(columns), zip(*columns.values(), strict=True), wide=("Title",))
+    headers = (
+        Column(name, justify="right", no_wrap=True) if name in ("Count", "Users") else name
+        for name in columns
+    )
+    console().print(table(headers, zip(*columns.values(), strict=True), wrap=["Title"]))
     if more:
         console().print("\nThere are more: raise --limit.")
 
@@ -43,11 +46,8 @@ def print_groups(groups: list[Group], more: bool) -> None:
 def print_occurrence(group: Group, payload: Payload) -> None:
     out = console()
     out.print(Text(one_line(payload["title"]), "bold"), end="\n\n")
-    facts = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
-    for label, value in _facts(group, payload).items():
-        if value:
-            facts.add_row(label, Text(one_line(as_text(value))))
-    out.print(facts)
+    fields = _fields(group, payload)
+    print_fields({label: one_line(as_text(value)) for label, value in fields.items() if value})
     frames = enumerate(payload.get("backtrace") or ())
     lines = [line for rank, frame in frames for line in _frame(frame, rank < _FRAMES_WITH_SOURCE)]
     _section(out, "Backtrace, innermost first", lines)
@@ -58,7 +58,7 @@ def print_occurrence(group: Group, payload: Payload) -> None:
             show_json(out, payload[name], margin="  ")
 
 
-def _facts(group: Group, payload: Payload) -> dict[str, Any]:
+def _fields(group: Group, payload: Payload) -> dict[str, Any]:
     return {
         "Id": group.group_hash[:SHORT_ID],
         "Project": group.project,

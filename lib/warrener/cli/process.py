@@ -1,16 +1,14 @@
 """`warrener process`: the processes of Camunda, Operaton or Step Functions."""
 
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from warrener.cli.common import AsJson, console, print_json, printable, run
+from warrener.cli.common import AsJson, Limit, console, parse_json, print_json, table, with_client
 from warrener.env import Env
 from warrener.errors import InvalidTaskError, SettingError, WarrenerError
-from warrener.protocol import payloads
 from warrener.transports.manager import Manager, open_manager
 
 T = TypeVar("T")
@@ -21,7 +19,6 @@ InstanceId = Annotated[str, typer.Argument(help="The instance's id, as `start` p
 Variables = Annotated[str, typer.Argument(help="A JSON object.")]
 Version = Annotated[int | None, typer.Option(min=1, help="Default: the latest.")]
 Key = Annotated[str | None, typer.Option(help="The business key, or the execution's name.")]
-Limit = Annotated[int, typer.Option(min=1, help="At most this many.")]
 
 app = typer.Typer(
     help="Deploy, start and mend processes on Camunda or Step Functions.", no_args_is_help=True
@@ -39,21 +36,21 @@ def deploy(
         source = file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise WarrenerError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    deployed = _ask(url, lambda engine: engine.deploy(file.name, source))
+    deployed = _with_engine(url, lambda engine: engine.deploy(file.name, source))
     _print_rows(deployed, ("name", "version", "id"), as_json)
 
 
 @app.command("list")
 def list_(url: Url = None, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the latest version of each process."""
-    found = _ask(url, lambda engine: _first(limit, engine.processes()))
+    found = _with_engine(url, lambda engine: _first(limit, engine.processes()))
     _print_rows(found, ("name", "version", "id"), as_json)
 
 
 @app.command()
 def get(name: Name, version: Version = None, url: Url = None, as_json: AsJson = False) -> None:
     """Print a process's definition."""
-    process = _ask(url, lambda engine: engine.get(name, version))
+    process = _with_engine(url, lambda engine: engine.get(name, version))
     if as_json:
         return print_json(process)
     typer.echo(process.source)
@@ -68,35 +65,37 @@ def start(
     url: Url = None,
 ) -> None:
     """Start an instance, and print its id."""
-    values = _object(variables)
-    typer.echo(_ask(url, lambda engine: engine.start(name, values, key=key, version=version)).id)
+    values = _parse_variables(variables)
+    typer.echo(
+        _with_engine(url, lambda engine: engine.start(name, values, key=key, version=version)).id
+    )
 
 
 @app.command()
 def instances(name: Name, url: Url = None, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List a process's instances, newest first."""
-    found = _ask(url, lambda engine: _first(limit, engine.instances(name)))
+    found = _with_engine(url, lambda engine: _first(limit, engine.instances(name)))
     _print_rows(found, ("id", "state", "key", "started"), as_json)
 
 
 @app.command()
 def show(id: InstanceId, url: Url = None) -> None:
     """Print an instance's state and output as JSON."""
-    print_json(_ask(url, lambda engine: engine.instance(id)))
+    print_json(_with_engine(url, lambda engine: engine.instance(id)))
 
 
 @app.command()
 def cancel(id: InstanceId, url: Url = None) -> None:
     """End a running instance."""
-    _ask(url, lambda engine: engine.cancel(id))
+    _with_engine(url, lambda engine: engine.cancel(id))
     typer.echo("Cancelled.")
 
 
 @app.command()
 def set_variables(id: InstanceId, variables: Variables, url: Url = None) -> None:
     """Add to or replace a running instance's variables. Camunda only."""
-    values = _object(variables)
-    _ask(url, lambda engine: engine.set_variables(id, values))
+    values = _parse_variables(variables)
+    _with_engine(url, lambda engine: engine.set_variables(id, values))
     typer.echo("Set.")
 
 
@@ -107,7 +106,7 @@ def set_retries(
     url: Url = None,
 ) -> None:
     """Set how many more attempts a task gets. Camunda only."""
-    _ask(url, lambda engine: engine.set_retries(task, retries))
+    _with_engine(url, lambda engine: engine.set_retries(task, retries))
     typer.echo("Set.")
 
 
@@ -121,8 +120,10 @@ def publish(
     url: Url = None,
 ) -> None:
     """Give a message to the instance that waits for it. Camunda only."""
-    values, wanted = _object(variables), _object(match)
-    _ask(url, lambda e: e.publish(message, values, key=key, instance=instance, match=wanted))
+    values, wanted = _parse_variables(variables), _parse_variables(match)
+    _with_engine(
+        url, lambda e: e.publish(message, values, key=key, instance=instance, match=wanted)
+    )
     typer.echo("Published.")
 
 
@@ -134,7 +135,7 @@ def incidents(
     as_json: AsJson = False,
 ) -> None:
     """List open incidents. Camunda only."""
-    found = _ask(url, lambda engine: _first(limit, engine.incidents(instance)))
+    found = _with_engine(url, lambda engine: _first(limit, engine.incidents(instance)))
     _print_rows(found, ("id", "instance", "activity", "task", "message"), as_json)
 
 
@@ -145,20 +146,15 @@ def resolve(
     url: Url = None,
 ) -> None:
     """Close an incident by running its task again. Camunda only."""
-    _ask(url, lambda engine: engine.resolve(incident, retries))
+    _with_engine(url, lambda engine: engine.resolve(incident, retries))
     typer.echo("Resolved.")
 
 
-def _ask(url: str | None, question: Callable[[Manager], Awaitable[T]]) -> T:
+def _with_engine(url: str | None, action: Callable[[Manager], Awaitable[T]]) -> T:
     env = Env.load(Path.cwd())
     if not (address := url or env.get("SOURCE_URL")):
         raise SettingError("name the engine with --url, or set SOURCE_URL")
-
-    async def ask() -> T:
-        async with open_manager(address, env) as engine:
-            return await question(engine)
-
-    return run(ask())
+    return with_client(lambda: open_manager(address, env), action)
 
 
 async def _first(limit: int, items: AsyncIterator[T]) -> list[T]:
@@ -171,22 +167,17 @@ async def _first(limit: int, items: AsyncIterator[T]) -> list[T]:
     return found
 
 
-def _object(text: str) -> dict[str, Any]:
+def _parse_variables(text: str) -> Any:
     try:
-        return payloads.Decoder[dict[str, Any]](dict[str, Any])(os.fsencode(text))
+        return parse_json(text, dict[str, Any])
     except InvalidTaskError as error:
         raise WarrenerError(f'variables are a JSON object, such as {{"id": 7}}: {error}') from None
 
 
 def _print_rows(rows: list[Any], fields: tuple[str, ...], as_json: bool) -> None:
-    from rich import box, table, text
-
     if as_json:
         return print_json(rows)
     if not rows:
         return typer.echo("There are none.")
-    columns = (table.Column(field.capitalize(), overflow="fold") for field in fields)
-    grid = table.Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in rows:
-        grid.add_row(*(text.Text(printable(str(getattr(row, each) or "-"))) for each in fields))
-    console().print(grid)
+    cells = ([getattr(row, field) or None for field in fields] for row in rows)
+    console().print(table(map(str.capitalize, fields), cells))

@@ -8,16 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from warrener.cli import project_patterns, project_rules
-from warrener.cli.common import AsJson, plural, print_json
-from warrener.cli.tracker import (
-    Period,
-    ProjectName,
-    one_line,
-    print_table,
-    read_project,
-    with_database,
-    with_project,
-)
+from warrener.cli.common import AsJson, console, one_line, plural, print_json, table
+from warrener.cli.tracker import Period, ProjectName, read_project, with_database, with_project
 from warrener.env import Env
 from warrener.errors import WarrenerError
 
@@ -69,7 +61,7 @@ def list_(as_json: AsJson = False) -> None:
         (p["id"], p["name"], p["enabledRules"], p["patterns"], _rate_in_words(p["rate"]))
         for p in projects
     )
-    print_table(["Id", "Name", "Rules", "Patterns", "Limit"], rows, wide=("Name",))
+    console().print(table(["Id", "Name", "Rules", "Patterns", "Limit"], rows, wrap=["Name"]))
 
 
 @app.command()

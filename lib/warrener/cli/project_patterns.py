@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from warrener.cli.common import AsJson, print_json
-from warrener.cli.tracker import ProjectName, print_table, read_project, with_project
+from warrener.cli.common import AsJson, console, print_json, table
+from warrener.cli.tracker import ProjectName, read_project, with_project
 from warrener.extras import needing
 
 app = typer.Typer(help="Patterns that put different titles in one group.", no_args_is_help=True)
@@ -59,4 +59,4 @@ def _print(patterns: list[dict[str, str]]) -> None:
     from warrener.tracking.admin.entries import SHORT_ID
 
     rows = ((each["id"][-SHORT_ID:], each["pattern"]) for each in patterns)
-    print_table(["Id", "Pattern"], rows, wide=("Pattern",))
+    console().print(table(["Id", "Pattern"], rows, wrap=["Pattern"]))

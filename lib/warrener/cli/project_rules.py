@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warrener.cli.common import AsJson, plural, print_json
-from warrener.cli.tracker import Period, ProjectName, print_table, read_project, with_project
+from warrener.cli.common import AsJson, console, plural, print_json, table
+from warrener.cli.tracker import Period, ProjectName, read_project, with_project
 from warrener.errors import WarrenerError
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _print(rules: list[Rule]) -> None:
         )
         for rule in rules
     )
-    print_table(["Id", "State", "When", "To"], rows, wide=("When", "To"))
+    console().print(table(["Id", "State", "When", "To"], rows, wrap=["When", "To"]))
 
 
 def _condition(rule: Rule) -> str:

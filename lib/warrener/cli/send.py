@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from warrener.cli.common import plural, run
+from warrener.cli.common import WorkerType, plural, run
 from warrener.client import Client
 from warrener.errors import InvalidTaskError, WarrenerError
 from warrener.protocol import payloads
@@ -24,7 +24,7 @@ _check: payloads.Decoder[Any] = payloads.Decoder()
 
 
 def send(
-    type: Annotated[str, typer.Argument(help="The worker's type, such as billing/invoices.")],
+    type: WorkerType,
     json: Annotated[str, typer.Argument(help="The payload, or - to read one a line from stdin.")],
     id: Annotated[str | None, typer.Option(help="The task's id. Default: a random one.")] = None,
     delay: Annotated[float, typer.Option(help="Seconds before it may run.")] = 0,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warrener.cli.common import AsJson, plural, print_json, run
+from warrener.cli.common import AsJson, WorkerType, Yes, plural, print_json, run
 from warrener.client.stash import Entry, Selection, Stash
 from warrener.env import Env
 from warrener.errors import WarrenerError
@@ -20,7 +20,6 @@ from warrener.transports import open_transport
 if TYPE_CHECKING:
     from warrener.client.stash import Progress
 
-Type = Annotated[str, typer.Argument(help="The worker's type, such as billing/invoices.")]
 Ids = Annotated[list[str] | None, typer.Option("--id", help="Only this task. May be repeated.")]
 Reason = Annotated[str | None, typer.Option(help="Only tasks whose reason has this text in it.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="At most this many, oldest first.")]
@@ -35,7 +34,7 @@ app = typer.Typer(
 
 @app.command("list")
 def list_(
-    type: Type,
+    type: WorkerType,
     ids: Ids = None,
     reason: Reason = None,
     limit: Limit = 50,
@@ -54,7 +53,7 @@ def list_(
 
 @app.command()
 def show(
-    type: Type,
+    type: WorkerType,
     id: Annotated[str | None, typer.Argument(help="Default: the oldest task.")] = None,
     ids: Ids = None,
     reason: Reason = None,
@@ -79,7 +78,11 @@ def show(
 
 @app.command()
 def replay(
-    type: Type, ids: Ids = None, reason: Reason = None, limit: Limit = None, source: Source = None
+    type: WorkerType,
+    ids: Ids = None,
+    reason: Reason = None,
+    limit: Limit = None,
+    source: Source = None,
 ) -> None:
     """Send stashed tasks back to their worker. Safe to interrupt."""
 
@@ -94,12 +97,12 @@ def replay(
 
 @app.command()
 def purge(
-    type: Type,
+    type: WorkerType,
     ids: Ids = None,
     reason: Reason = None,
     limit: Limit = None,
     source: Source = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Yes = False,
 ) -> None:
     """Delete stashed tasks for good. Asks first."""
 

@@ -3,12 +3,11 @@
 import json
 from collections import Counter
 
-from rich import box
-from rich.table import Column, Table
+from rich.table import Column
 from rich.text import Text
 
 from warrener.cli import common
-from warrener.cli.common import plural, printable
+from warrener.cli.common import plural, print_fields, printable, table
 from warrener.client.stash import Entry
 
 _COMMONEST = 5
@@ -19,19 +18,18 @@ def print_table(name: str, entries: list[Entry], total: int, cut: bool) -> None:
     if not entries:
         found = f"None of its {plural(total, 'task')} matches." if total else "It is empty."
         return console.print(f"The stash of {name}: {found}")
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, expand=True)
-    table.add_column("Id", style="cyan", overflow="fold", max_width=36, min_width=8)
-    table.add_column("Stashed (UTC)", no_wrap=True)
-    table.add_column("Tries", justify="right", no_wrap=True)
-    table.add_column("Reason", ratio=3, min_width=16)
-    if shows_bodies := console.width >= 120:
-        table.add_column("Body", style="dim", no_wrap=True, ratio=2)
-    for entry in entries:
-        cells = [entry.id or "-", _when(entry)[5:16], str(entry.attempts), entry.reason]
-        if shows_bodies:
-            cells.append(json.dumps(entry.body, ensure_ascii=False)[:200])
-        table.add_row(*(Text(printable(cell)) for cell in cells))
-    console.print(table, end="\n")
+    columns = [
+        Column("Id", style="cyan", overflow="fold", max_width=36, min_width=8),
+        Column("Stashed (UTC)", no_wrap=True),
+        Column("Tries", justify="right", no_wrap=True),
+        Column("Reason", ratio=3, min_width=16),
+    ]
+    rows = [[e.id, _when(e)[5:16], e.attempts, Text(printable(e.reason))] for e in entries]
+    if console.width >= 120:
+        columns.append(Column("Body", style="dim", no_wrap=True, ratio=2))
+        for row, entry in zip(rows, entries, strict=True):
+            row.append(json.dumps(entry.body, ensure_ascii=False)[:200])
+    console.print(table(columns, rows, expand=True))
     reasons = Counter(entry.reason for entry in entries)
     if len(reasons) < len(entries):
         console.print()
@@ -43,16 +41,14 @@ def print_table(name: str, entries: list[Entry], total: int, cut: bool) -> None:
 
 def print_entry(entry: Entry) -> None:
     console = common.console()
-    facts = Table.grid(Column(style="bold"), Column(overflow="fold"), padding=(0, 2))
-    for label, value in {
+    fields = {
         "Id": entry.id or "-",
         "Stashed": f"{_when(entry)} UTC" if entry.stashed_at else "-",
         "Attempts": str(entry.attempts),
         "Size": plural(entry.size, "byte"),
         "Reason": entry.reason,
-    }.items():
-        facts.add_row(label, Text(printable(value)))
-    console.print(facts)
+    }
+    print_fields(fields)
     if entry.traceback:
         console.print(f"\n{printable(entry.traceback).rstrip()}", style="dim", soft_wrap=True)
     console.line()

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warrener.cli.common import AsJson, console, print_json, run
+from warrener.cli.common import AsJson, WorkerType, console, print_json, run
 from warrener.env import Env
 from warrener.errors import BrokerError, WarrenerError
 
 if TYPE_CHECKING:
     from warrener.status import Survey
 
-Type = Annotated[str, typer.Argument(help="The worker's type, such as billing/invoices.")]
 
 _BETWEEN_SURVEYS = 1.5  # seconds
 
@@ -45,7 +44,7 @@ def status(
 
 
 def pause(
-    type: Type,
+    type: WorkerType,
     force: Annotated[bool, typer.Option("--force", help="Even if it is not known here.")] = False,
 ) -> None:
     """Have a worker's processes take no more tasks, until `resume`. It outlasts restarts."""
@@ -65,7 +64,7 @@ def pause(
     typer.echo(f"Paused {type}. The tasks that are running will finish.")
 
 
-def resume(type: Type) -> None:
+def resume(type: WorkerType) -> None:
     """Undo `pause`."""
     from warrener import status
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from warrener.cli.common import plural, printable
+from warrener.cli.common import plural, printable, table
 from warrener.status import FleetStatus, WorkerStatus
 
 _STYLES = {
@@ -32,15 +31,12 @@ def render(fleet: FleetStatus) -> RenderableType:
 def _table(workers: list[WorkerStatus]) -> Table:
     rows = [_figures(worker) for worker in workers]
     headings = [h for h in rows[0] if h not in _ONLY_IF_ANY or any(row[h] != 0 for row in rows)]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("Worker", overflow="fold")
-    table.add_column("State", no_wrap=True)
-    for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for worker, row in zip(workers, rows, strict=True):
-        state = Text(worker.state, _STYLES.get(worker.state, ""))
-        table.add_row(Text(worker.type), state, *(_cell(row[heading]) for heading in headings))
-    return table
+    figures = [Column(heading, justify="right", no_wrap=True) for heading in headings]
+    cells = (
+        [w.type, Text(w.state, _STYLES.get(w.state, "")), *(_cell(row[h]) for h in headings)]
+        for w, row in zip(workers, rows, strict=True)
+    )
+    return table(["Worker", "State", *figures], cells, wrap=["Worker"], collapse_padding=True)
 
 
 def _figures(worker: WorkerStatus) -> dict[str, float | None]:
