@@ -12,8 +12,8 @@ Interceptor = Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
 """`async def intercept(task, proceed)`: gets the `Task`, or a batch's list of them."""
 
 
-class Hooks(Generic[T]):
-    # Around the worker's life
+class LifecycleHooks:
+    """Called as a worker starts and stops."""
 
     async def setup(self) -> None:
         """Runs before the first task. It is tried again while a store is down."""
@@ -29,6 +29,10 @@ class Hooks(Generic[T]):
 
     async def on_stopped(self) -> None:
         """After `teardown`."""
+
+
+class Hooks(LifecycleHooks, Generic[T]):
+    """Called for each task."""
 
     # Before the handler. An error in one of these fails the task.
 

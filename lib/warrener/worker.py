@@ -8,12 +8,12 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 from warrener._util.generics import payload_type_of
 from warrener.env import Env
 from warrener.errors import CriticalError, NonCriticalError, Postponed, WarrenerError
-from warrener.hooks import Hooks, Interceptor
+from warrener.hooks import Hooks, Interceptor, LifecycleHooks
 from warrener.log import get_logger
 from warrener.protocol import payloads
 from warrener.protocol.message import Message, check_delay
@@ -36,32 +36,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Worker(Hooks[T]):
-    """Handles the tasks of one `type`. `Worker[T]` gets each as a validated `T`."""
+class BaseWorker(LifecycleHooks, Generic[T]):
+    """What a `Worker` and a `Workflow` share. `T` is the type of the payloads sent to it."""
 
     type: ClassVar[str]
     """Names its tasks, and its queue."""
     exchange: ClassVar[str | None] = None
     """A direct exchange that routes this type to the queue as well."""
-    simultaneous_tasks: ClassVar[int] = 1
-    """Handler calls at once, unless SIMULTANEOUS_TASKS says otherwise."""
-    time_limit: ClassVar[float] = 600
-    """Seconds for one handler call."""
-    retry: ClassVar[RetryPolicy] = RetryPolicy()
-    """For a handler that passes its time limit or raises an error that has no other policy."""
-    retry_on: ClassVar[Mapping[Any, RetryPolicy]] = {}
-    """Policies by class of error, such as a limit for `CriticalError`."""
-    interceptors: Sequence[Interceptor] = ()
-    """Wrap the handler; the first is outermost."""
     schedule: Schedule | None = None
     """`Cron(...)` or `Every(...)`: one task per tick, however many replicas run. Needs Redis."""
-    rate_limit: RateLimit | None = None
-    """Over all replicas. Needs Redis."""
-    order_by: ClassVar[str | Callable[..., Any] | None] = None
-    """A payload's field, or a method given the payload.
-    Tasks with the same value run in the order they were queued. Needs MongoDB."""
-    cpu_bound: ClassVar[bool] = False
-    """Run the handler in child processes, where the time limit really ends it."""
     defaults: ClassVar[Mapping[str, str]] = {}
     """The lowest layer of `self.env`."""
 
@@ -71,16 +54,6 @@ class Worker(Hooks[T]):
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
         """An `Env` stands for all the settings; any other mapping goes on top of the usual ones."""
         self._given_env = env
-
-    # What a worker defines
-
-    def handle(self, task: T) -> Any:
-        """Do the task. `async def` runs on the event loop, and plain `def` in a thread."""
-        raise NotImplementedError
-
-    def decode(self, body: bytes) -> T:
-        """The payload in a body. Override it for bodies that are not JSON."""
-        return self._decoder(body)
 
     @classmethod
     def queues(cls) -> list[str]:
@@ -114,6 +87,78 @@ class Worker(Hooks[T]):
     def cache(self) -> Cache:
         return self._for_this_thread(self._resources.cache())
 
+    # Running one from your own script
+
+    async def start(self) -> None:
+        """Wait for the broker, and return once the worker is consuming."""
+        from warrener.runtime.runner import WorkerRunner
+
+        await WorkerRunner(cast("Worker[T]", self)).start()
+
+    async def stop(self) -> None:
+        """Take no more tasks, and give those in hand SHUTDOWN_TIMEOUT seconds to finish."""
+        if self._runtime is not None:
+            await self._runtime.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        await self.stop()
+
+    @cached_property
+    def _resources(self) -> Resources:
+        return Resources(self.env, self.type)
+
+    async def _open(self) -> None:
+        """Set-up for our own kinds of worker, which a subclass's hooks cannot displace."""
+
+    def _started(self) -> WorkerContext:
+        if self._runtime is None:
+            raise WarrenerError("this needs a started worker; elsewhere use warrener.Client")
+        return self._runtime
+
+    def _for_this_thread(self, target: R) -> R:
+        host = self._runtime
+        if host is None or threading.get_ident() == host.thread:
+            return target
+        return cast("R", Blocking(target, host.loop))
+
+
+class Worker(BaseWorker[T], Hooks[T]):
+    """Handles the tasks of one `type`. `Worker[T]` gets each as a validated `T`."""
+
+    simultaneous_tasks: ClassVar[int] = 1
+    """Handler calls at once, unless SIMULTANEOUS_TASKS says otherwise."""
+    time_limit: ClassVar[float] = 600
+    """Seconds for one handler call."""
+    retry: ClassVar[RetryPolicy] = RetryPolicy()
+    """For a handler that passes its time limit or raises an error that has no other policy."""
+    retry_on: ClassVar[Mapping[Any, RetryPolicy]] = {}
+    """Policies by class of error, such as a limit for `CriticalError`."""
+    interceptors: Sequence[Interceptor] = ()
+    """Wrap the handler; the first is outermost."""
+    rate_limit: RateLimit | None = None
+    """Over all replicas. Needs Redis."""
+    order_by: ClassVar[str | Callable[..., Any] | None] = None
+    """A payload's field, or a method given the payload.
+    Tasks with the same value run in the order they were queued. Needs MongoDB."""
+    cpu_bound: ClassVar[bool] = False
+    """Run the handler in child processes, where the time limit really ends it."""
+
+    # What a worker defines
+
+    def handle(self, task: T) -> Any:
+        """Do the task. `async def` runs on the event loop, and plain `def` in a thread."""
+        raise NotImplementedError
+
+    def decode(self, body: bytes) -> T:
+        """The payload in a body. Override it for bodies that are not JSON."""
+        return self._decoder(body)
+
+    # What a handler may use
+
     @property
     def message(self) -> Message:
         """The message being handled: its `id`, `attempt` and `headers`."""
@@ -126,7 +171,7 @@ class Worker(Hooks[T]):
 
     def add_task(
         self,
-        type: str | builtins.type[Worker[Any]] | Address[Any],
+        type: str | builtins.type[BaseWorker[Any]] | Address[Any],
         payload: Any,
         *,
         id: str | None = None,
@@ -152,47 +197,9 @@ class Worker(Hooks[T]):
         """When the handler returns, put the task in the stash."""
         return _fail(task, NonCriticalError(reason))
 
-    # Running one from your own script
-
-    async def start(self) -> None:
-        """Wait for the broker, and return once the worker is consuming."""
-        from warrener.runtime.runner import WorkerRunner
-
-        await WorkerRunner(self).start()
-
-    async def stop(self) -> None:
-        """Take no more tasks, and give those in hand SHUTDOWN_TIMEOUT seconds to finish."""
-        if self._runtime is not None:
-            await self._runtime.stop()
-
-    async def __aenter__(self) -> Self:
-        await self.start()
-        return self
-
-    async def __aexit__(self, *_error: object) -> None:
-        await self.stop()
-
     @cached_property
     def _decoder(self) -> Callable[[bytes], T]:
         return payloads.Decoder(payload_type_of(self.__class__, Worker))
-
-    @cached_property
-    def _resources(self) -> Resources:
-        return Resources(self.env, self.type)
-
-    async def _open(self) -> None:
-        """Set-up for our own kinds of worker, which a subclass's hooks cannot displace."""
-
-    def _started(self) -> WorkerContext:
-        if self._runtime is None:
-            raise WarrenerError("this needs a started worker; elsewhere use warrener.Client")
-        return self._runtime
-
-    def _for_this_thread(self, target: R) -> R:
-        host = self._runtime
-        if host is None or threading.get_ident() == host.thread:
-            return target
-        return cast("R", Blocking(target, host.loop))
 
 
 class BatchWorker(Worker[T]):

@@ -17,10 +17,10 @@ from warrener.protocol.replies import read_reply
 from warrener.stores.outages import is_outage
 from warrener.stores.resources import Resources
 from warrener.transports import open_transport
-from warrener.worker import Worker
+from warrener.worker import BaseWorker
 
 T = TypeVar("T")
-Target: TypeAlias = str | type[Worker[T]] | Address[T]
+Target: TypeAlias = str | type[BaseWorker[T]] | Address[T]
 """A type, a worker's class or an operation. The last two check the payload before it is sent."""
 
 _AT_ONCE = 500

@@ -14,7 +14,7 @@ from warrener.protocol.queues import check_type
 
 if TYPE_CHECKING:
     from warrener.transports import Transport
-    from warrener.worker import Worker
+    from warrener.worker import BaseWorker, Worker
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class Outgoing:
 
     def __init__(
         self,
-        to: str | type[Worker[Any]] | Address[Any],
+        to: str | type[BaseWorker[Any]] | Address[Any],
         payload: Any,
         make_id: Callable[[str, bytes], str],
         headers: Mapping[str, Any] = {},
@@ -83,7 +83,7 @@ async def validate(worker: Worker[T], payload: T) -> None:
 _stand_ins: dict[object, Worker[Any]] = {}
 
 
-def _stand_in(worker: type[Worker[Any]]) -> Worker[Any]:
+def _stand_in(worker: Any) -> Worker[Any]:
     """Enough of a worker to decode and validate. Its `__init__` may do far more, so is skipped."""
     if worker not in _stand_ins:
         _stand_ins[worker] = worker.__new__(worker)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import ExitStack
 from functools import cached_property, wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from warrener.client import Client
 from warrener.env import Env
@@ -17,7 +17,7 @@ from warrener.protocol.outgoing import Address, Outgoing
 from warrener.testing.harness import Harness
 from warrener.testing.records import Handled, Result, SandboxError, Sent
 from warrener.testing.swaps import NO_SERVER, equip, require_server
-from warrener.worker import Worker
+from warrener.worker import BaseWorker, Worker
 
 if TYPE_CHECKING:
     from pymongo.database import Database
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-W = TypeVar("W", bound=Worker[Any])
+W = TypeVar("W", bound=BaseWorker[Any])
 
 _ENDLESS = 100  # attempts at one task
 
@@ -50,7 +50,7 @@ class _Fleet:
     def add(self, worker: type[W] | W, /, env: Mapping[str, str] = {}, **swaps: Any) -> W:
         """Put a worker in the fleet. Each keyword stands in for its attribute of that name."""
         made = equip(worker, _private({**self.env, **env}, self.env["REGISTRY_URL"]), swaps)
-        self.workers.append(made)
+        self.workers.append(cast("Worker[Any]", made))
         return made
 
     @property
@@ -85,7 +85,7 @@ class _Fleet:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def _member(self, worker: type[Worker[Any]] | Worker[Any]) -> Worker[Any]:
+    def _member(self, worker: type[BaseWorker[Any]] | BaseWorker[Any]) -> Worker[Any]:
         if added := [each for each in self.workers if worker in (each, type(each).__base__)]:
             return added[-1]
         self.add(worker)
@@ -124,7 +124,7 @@ class _Fleet:
             return await client.submit(to, payload, delay=delay, id=id)
 
     async def _run(
-        self, *workers: type[Worker[Any]] | Worker[Any], seconds: float | None = None
+        self, *workers: type[BaseWorker[Any]] | BaseWorker[Any], seconds: float | None = None
     ) -> list[Handled]:
         """Run the fleet, and these workers too, skipping each wait. Returns every attempt.
 

@@ -9,7 +9,7 @@ from warrener.env import Env
 from warrener.runtime.discovery import instantiate
 from warrener.stores.resources import Resources
 from warrener.testing.records import SandboxError
-from warrener.worker import Worker
+from warrener.worker import BaseWorker, Worker
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from warrener.cache import Cache
     from warrener.db import Mongo
 
-W = TypeVar("W", bound=Worker[Any])
+W = TypeVar("W", bound=BaseWorker[Any])
 
 NO_SERVER = "none://a-sandbox-has-no-server-unless-it-is-given-one"
 """An unset address would mean localhost, where the developer's own data is."""
