@@ -6,8 +6,9 @@ import pytest
 from bson import ObjectId
 
 from tests.support.waiting import eventually
-from warrener.cache import Cache, RedisCache, open_cache
+from warrener.cache import Cache
 from warrener.errors import SettingError
+from warrener.stores.cache import RedisCache, open_cache
 from warrener.stores.redis import open_redis
 
 
@@ -132,9 +133,9 @@ async def test_memory_levels_off_under_distinct_keys():
     assert (await cache.get("0:0"), await cache.get("2:1999")) == (None, "value")
 
 
-async def test_caches_on_one_redis_share_a_resolver_call_that_outlasts_its_claim(redis):
+async def test_caches_on_one_redis_share_a_resolver_call_that_outlasts_its_lease(redis):
     here, there = RedisCache(redis, "shared"), RedisCache(redis, "shared")
-    here.claim_seconds = 0.6
+    here.lease_seconds = 0.6
     resolver = SlowResolver()
     asking = [*await resolver.asked_by(here), *await resolver.asked_by(there)]
     asyncio.get_running_loop().call_later(1, resolver.finish.set)

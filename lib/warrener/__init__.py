@@ -3,17 +3,24 @@
 from warrener.client import BlockingClient, Client
 from warrener.errors import (
     BrokerError,
+    CrashError,
     CriticalError,
+    DefinitionError,
     InvalidTaskError,
     NonCriticalError,
+    Postponed,
+    QueueFullError,
+    RefusedError,
     SettingError,
     TaskFailedError,
+    TimeLimitError,
+    TooLargeError,
     WarrenerError,
 )
 from warrener.operations import OperationsWorker, operation
 from warrener.options import Cron, Every, RateLimit
 from warrener.protocol.message import Message
-from warrener.protocol.outcome import Done, Release, Retry, Stash
+from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
 from warrener.retry import RetryPolicy
 from warrener.task import Task
 from warrener.worker import BatchWorker, Worker
@@ -23,15 +30,21 @@ __all__ = [
     "BlockingClient",
     "BrokerError",
     "Client",
+    "CrashError",
     "CriticalError",
     "Cron",
+    "DefinitionError",
     "Done",
     "Every",
     "InvalidTaskError",
     "Message",
     "NonCriticalError",
     "OperationsWorker",
+    "Outcome",
+    "Postponed",
+    "QueueFullError",
     "RateLimit",
+    "RefusedError",
     "Release",
     "Retry",
     "RetryPolicy",
@@ -39,6 +52,8 @@ __all__ = [
     "Stash",
     "Task",
     "TaskFailedError",
+    "TimeLimitError",
+    "TooLargeError",
     "WarrenerError",
     "Worker",
     "operation",

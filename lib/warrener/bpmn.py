@@ -7,9 +7,11 @@ import msgspec
 
 from warrener.errors import NonCriticalError
 
+__all__ = ["BpmnError", "Variable"]
+
 
 class BpmnError(NonCriticalError):
-    """A business outcome that the model catches by its `code`. Where there is none, a failure."""
+    """An error that a BPMN model catches by its `code`. Without an engine, the task is stashed."""
 
     def __init__(
         self, code: str, message: str = "", variables: Mapping[str, Any] | None = None

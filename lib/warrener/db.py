@@ -15,6 +15,8 @@ from pymongo.errors import ConfigurationError
 
 from warrener.env import Env, invalid_url
 
+__all__ = ["Bucket", "Collection", "Database", "Document", "Mongo"]
+
 Document: TypeAlias = dict[str, Any]
 Database: TypeAlias = AsyncIOMotorDatabase[Document]
 Collection: TypeAlias = AsyncIOMotorCollection[Document]
@@ -81,7 +83,7 @@ class Mongo:
             "serverselectiontimeoutms": 5000,
         }
         for option in parse_qs(url.partition("?")[2].lower()):
-            preferences.pop(option, None)  # the URL has the last word on these
+            preferences.pop(option, None)  # An option in the URL overrides ours.
         try:
             # A task is acknowledged once its writes are, so they must outlive a killed server.
             client = AsyncIOMotorClient[Document](url, w="majority", journal=True, **preferences)

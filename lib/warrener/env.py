@@ -15,6 +15,8 @@ from dotenv.parser import parse_stream
 from warrener.errors import SettingError
 from warrener.masking import mask
 
+__all__ = ["Env"]
+
 Number = TypeVar("Number", int, float)
 
 DEFAULTS: Mapping[str, str] = MappingProxyType(
@@ -29,7 +31,7 @@ DEFAULTS: Mapping[str, str] = MappingProxyType(
 # Where `warrener dev` lists its servers, below a fleet's root. It keeps the file locked.
 DEV_SETTINGS = Path(".data/dev.env")
 
-_NOTHING: Mapping[str, str] = MappingProxyType({})
+_EMPTY: Mapping[str, str] = MappingProxyType({})
 _YES = ("true", "yes", "on", "1")
 _NO = ("false", "no", "off", "0")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
@@ -40,14 +42,14 @@ _SPLIT_PASSWORD = re.compile(r"[^/?#]*/[^?]*@|[^#]*#.*@|[^@]*\?.*@")
 class Env(Mapping[str, str]):
     """Read-only settings. An empty value counts as unset, and a bad one raises SettingError."""
 
-    def __init__(self, values: Mapping[str, str], defaults: Mapping[str, str] = _NOTHING) -> None:
+    def __init__(self, values: Mapping[str, str], defaults: Mapping[str, str] = _EMPTY) -> None:
         self._values = dict(values)
         for name, default in {**DEFAULTS, **defaults}.items():
             self._values[name] = self._values.get(name) or default
 
     @classmethod
     def load(
-        cls, root: Path, folder: Path | None = None, defaults: Mapping[str, str] = _NOTHING
+        cls, root: Path, folder: Path | None = None, defaults: Mapping[str, str] = _EMPTY
     ) -> Self:
         """Read the settings of the fleet in `root`, as the worker in `folder` sees them."""
         layers = (
@@ -83,10 +85,10 @@ class Env(Mapping[str, str]):
         for option in options:
             if option.lower() == text.lower():
                 return option
-        raise self._refusal(name, f"one of {', '.join(options)}")
+        raise self._invalid(name, f"one of {', '.join(options)}")
 
     def url(self, name: str, schemes: Collection[str]) -> str:
-        """Return a required URL. No refusal shows it, since it may hold a password."""
+        """Return a required URL. No error quotes it, since it may hold a password."""
         url = self.require(name).strip()
         scheme, _, rest = url.partition("://")
         if scheme not in schemes or not rest:
@@ -124,18 +126,18 @@ class Env(Mapping[str, str]):
         try:
             value = parse(text)
         except ValueError:
-            raise self._refusal(name, kind) from None
+            raise self._invalid(name, kind) from None
         if minimum is not None and value < minimum:
-            raise self._refusal(name, f"at least {minimum}")
+            raise self._invalid(name, f"at least {minimum}")
         return value
 
-    def _refusal(self, name: str, expected: str) -> SettingError:
+    def _invalid(self, name: str, expected: str) -> SettingError:
         shown = mask({name: self[name]})[name]
         return SettingError(f"{name} must be {expected}, not {shown!r}.")
 
 
 def invalid_url(name: str) -> SettingError:
-    """The refusal of a URL. A driver's own message would quote pieces of the password."""
+    """The error for a bad URL. A driver's own message would quote pieces of the password."""
     return SettingError(
         f"{name} is not a valid URL. Check its host, port and options, and percent-encode the "
         "user name and password: @ as %40, : as %3A, / as %2F, ? as %3F, # as %23, % as %25."
@@ -154,7 +156,7 @@ def read_env_file(path: Path) -> dict[str, str]:
 
 
 def _parse(content: bytes, path: Path) -> dict[str, str]:
-    # Refusals name the line but never quote it: it may hold a secret.
+    # Errors name the line but never quote it: it may hold a secret.
     text = content.decode("utf-8-sig", errors="surrogateescape")
     settings = {}
     for name, value, original, malformed in parse_stream(io.StringIO(text, newline=None)):

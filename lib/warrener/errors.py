@@ -1,12 +1,29 @@
 """The errors that a handler raises, and those that Warrener raises."""
 
+__all__ = [
+    "BrokerError",
+    "CrashError",
+    "CriticalError",
+    "DefinitionError",
+    "InvalidTaskError",
+    "NonCriticalError",
+    "Postponed",
+    "QueueFullError",
+    "RefusedError",
+    "SettingError",
+    "TaskFailedError",
+    "TimeLimitError",
+    "TooLargeError",
+    "WarrenerError",
+]
+
 
 class WarrenerError(Exception):
     """The root of Warrener's errors. Its message is meant to be read without a traceback."""
 
 
 class CriticalError(WarrenerError):
-    """The task is sound, but something it needs is not: it is retried until it succeeds.
+    """Something that the task needs is unavailable, so the task is retried until it succeeds.
 
     With `delay`, the next attempt comes no sooner than that many seconds from now.
     """

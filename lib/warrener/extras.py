@@ -10,7 +10,7 @@ from warrener.errors import SettingError
 
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Around imports: turn a package that is missing into advice."""
+    """Turn a failed import in this block into an error that says what to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -22,7 +22,7 @@ def missing(module: str, extra: str) -> SettingError:
 
 
 def how_to_install(extra: str) -> str:
-    """It names the extra's packages and never Warrener: on PyPI that name is not ours."""
+    """List the extra's own packages, because `warrener` on PyPI is not this project."""
     from importlib.metadata import requires
 
     listed = (each.partition(";") for each in requires("warrener") or ())

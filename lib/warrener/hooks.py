@@ -1,10 +1,12 @@
-"""What a worker may override beside its handler. One that it leaves alone costs it nothing."""
+"""The hooks that a worker may override. A hook that is not overridden costs nothing per task."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome
+
+__all__ = ["Hooks", "Interceptor"]
 
 T = TypeVar("T")
 
@@ -22,13 +24,13 @@ class LifecycleHooks:
         """Runs after the last task."""
 
     async def on_starting(self) -> None:
-        """Before `setup`."""
+        """Runs before `setup`."""
 
     async def on_stopping(self) -> None:
-        """Before the drain."""
+        """Runs before the worker waits for its running tasks to finish."""
 
     async def on_stopped(self) -> None:
-        """After `teardown`."""
+        """Runs after `teardown`."""
 
 
 class Hooks(LifecycleHooks, Generic[T]):
@@ -37,7 +39,7 @@ class Hooks(LifecycleHooks, Generic[T]):
     # Before the handler. An error in one of these fails the task.
 
     def identify(self, message: Message) -> Message:
-        """The message with its id, for producers that keep it in a place of their own."""
+        """Return the message with its id set, for producers that put the id somewhere else."""
         return message
 
     async def validate(self, task: T) -> None:
@@ -56,11 +58,11 @@ class Hooks(LifecycleHooks, Generic[T]):
         return None
 
     async def on_failure(self, message: Message, error: BaseException) -> Done | None:
-        """Return `Done()` to forgive it, or raise another error. None changes nothing."""
+        """Return `Done()` to count it as done, or raise another error. None changes nothing."""
         return None
 
     async def on_handled(self, message: Message, outcome: Outcome) -> None:
-        """The outcome is settled. An error in here is only logged."""
+        """Runs after the task is acknowledged, retried or stashed. An error here is only logged."""
 
 
 def overrides(worker: Hooks[Any], *hooks: str) -> bool:

@@ -18,6 +18,8 @@ from warrener.masking import FILTERED, mask
 if TYPE_CHECKING:
     from structlog.typing import EventDict, FilteringBoundLogger, Processor
 
+__all__ = ["configure_logging", "get_logger"]
+
 LEVELS = {
     "critical": logging.CRITICAL,
     "fatal": logging.CRITICAL,
@@ -64,7 +66,7 @@ def configure_logging(env: Mapping[str, str]) -> None:
 
 
 def adopt_settings(env: Mapping[str, str]) -> None:
-    """For a worker in a user's own program, whose logging set-up, if it has one, stands."""
+    """Apply a worker's settings, but keep any logging that its program has configured."""
     import structlog
 
     hide_secrets(env)

@@ -15,6 +15,8 @@ from warrener.protocol.outgoing import Address
 from warrener.protocol.queues import check_type
 from warrener.worker import Worker
 
+__all__ = ["Operation", "OperationsWorker", "Request", "operation"]
+
 T = TypeVar("T")
 
 
@@ -24,11 +26,11 @@ class _Envelope(msgspec.Struct, rename="camel", kw_only=True):
     payload: msgspec.Raw = msgspec.Raw(b"null")
 
 
-_open: payloads.Decoder[_Envelope] = payloads.Decoder(_Envelope)
+_decode_envelope: payloads.Decoder[_Envelope] = payloads.Decoder(_Envelope)
 
 
 class Operation(Address[T]):
-    """On its worker's class, an address for `submit`. On an instance, the method itself."""
+    """Read from the class, it is a target for `submit`. Read from an instance, it is the method."""
 
     def __init__(
         self,
@@ -49,7 +51,7 @@ class Operation(Address[T]):
         address.worker, address.queue = owner, self._own_queue or getattr(owner, "type", "")
         return address
 
-    def envelop(self, body: bytes, id: str) -> bytes:
+    def wrap(self, body: bytes, id: str) -> bytes:
         envelope = _Envelope(task_id=id, operation_name=self.name, payload=msgspec.Raw(body))
         return payloads.encode(envelope)
 
@@ -94,11 +96,11 @@ class OperationsWorker(Worker[Request]):
         return list(dict.fromkeys([cls.type, *(each.queue for each in cls.operations.values())]))
 
     def identify(self, message: Message) -> Message:
-        """A foreign producer puts the task's id in the body alone."""
+        """Take the id from the body, for producers that send no id header."""
         if message.id is not None:
             return message
         try:
-            id = _open(message.body).task_id
+            id = _decode_envelope(message.body).task_id
         except InvalidTaskError:
             return message  # `decode` will say what is wrong
         return msgspec.structs.replace(message, id=id[:MAX_ID_LENGTH] if id else None)
@@ -116,7 +118,7 @@ class OperationsWorker(Worker[Request]):
         decoders = {name: each.make_decoder() for name, each in self.operations.items()}
 
         def decode(body: bytes) -> Request:
-            envelope = _open(body)
+            envelope = _decode_envelope(body)
             if (name := envelope.operation_name) not in decoders:
                 known = ", ".join(decoders)
                 raise InvalidTaskError(f"there is no operation {name!r:.80}; there are: {known}")

@@ -6,6 +6,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
+__all__ = ["Cron", "Every", "RateLimit", "Schedule"]
+
 
 class Schedule(Protocol):
     @property
@@ -15,7 +17,7 @@ class Schedule(Protocol):
 
 
 class Cron(msgspec.Struct, frozen=True):
-    """`Cron("30 3 * * MON-FRI", "Europe/Berlin")`. At a change of clocks it does as cron does."""
+    """`Cron("30 3 * * MON-FRI", "Europe/Berlin")`. It treats daylight saving as cron does."""
 
     expression: str
     zone: str = "UTC"
@@ -39,7 +41,7 @@ class Cron(msgspec.Struct, frozen=True):
         from cronsim import CronSim
 
         ticks = CronSim(self.expression, moment.astimezone(ZoneInfo(self.zone)))
-        # In the hour that comes twice, the next time on the wall may already be past.
+        # When clocks go back, the next local time may already be in the past.
         return next(tick for each in ticks if (tick := each.astimezone(UTC)) > moment)
 
 

@@ -20,7 +20,7 @@ class RetryPolicy(msgspec.Struct, frozen=True, kw_only=True):
     """Wait `delay` seconds after the first attempt, then `factor` times longer each time."""
 
     attempts: int | None = 3
-    """In all, before the stash. None is no limit."""
+    """Attempts before the task is stashed, counting the first. None means no limit."""
     delay: float = 1
     factor: float = 2
     max_delay: float = 60

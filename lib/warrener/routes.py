@@ -1,4 +1,4 @@
-"""Several handlers on one worker, chosen by where in a process the task stands."""
+"""Several handlers on one worker, chosen by the task's BPMN activity and process."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,11 @@ from warrener.errors import NonCriticalError
 from warrener.protocol import payloads
 from warrener.worker import Worker
 
+__all__ = ["Routes"]
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-# Headers of an engine's tasks, named as in workit's Step Functions messages so that both route.
+# The headers of an engine's tasks. They have workit's names, so that its messages are routed too.
 ACTIVITY = "activityId"
 PROCESS = "bpmnProcessId"
 VERSION = "workflowDefinitionVersion"
@@ -27,7 +29,7 @@ class Routes:
     def on(
         self, activity: str | None = None, *, process: str | None = None, version: int | None = None
     ) -> Callable[[Method], Method]:
-        """Process and version beat process, which beats the bare activity, which beats `on()`."""
+        """The most specific route wins. `on()` takes the tasks that match no other."""
         if not isinstance(activity, str | None):
             raise TypeError('write @handle.on("activity"), with the brackets')
         if (version is not None and process is None) or (process and activity is None):

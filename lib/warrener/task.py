@@ -8,32 +8,34 @@ from typing import Any, Generic, TypeVar
 
 from warrener.protocol.message import Message, new_id
 
+__all__ = ["Task"]
+
 T = TypeVar("T")
 
 
-class Sender:
-    """A task or a batch, which is not done until the broker has confirmed all that it sent."""
+class PublishScope:
+    """Tracks what one task or batch publishes, so that its ack can wait for the confirmations."""
 
     error: BaseException | None = None
     unconfirmed: list[asyncio.Task[BaseException | None]] | None = None
 
     def fail(self, error: BaseException) -> None:
-        """Settle this as if its handler had raised `error`. The first failure stands."""
+        """Fail as if the handler had raised `error`. Only the first failure counts."""
         if self.error is None:
             self.error = error
 
-    def send(self, id: str, publish: Coroutine[Any, Any, None]) -> "Sending":
-        publishing = asyncio.create_task(self._fail_unless(publish))
+    def send(self, id: str, publish: Coroutine[Any, Any, None]) -> "PendingPublish":
+        publishing = asyncio.create_task(self._record_failure(publish))
         if self.unconfirmed is None:
             self.unconfirmed = []
         self.unconfirmed.append(publishing)
-        return Sending(id, publishing)
+        return PendingPublish(id, publishing)
 
     async def confirmed(self) -> None:
         while self.unconfirmed:
             await self.unconfirmed.pop()
 
-    async def _fail_unless(self, publish: Coroutine[Any, Any, None]) -> BaseException | None:
+    async def _record_failure(self, publish: Coroutine[Any, Any, None]) -> BaseException | None:
         try:
             await publish
         except Exception as error:
@@ -42,7 +44,7 @@ class Sender:
         return None
 
 
-class Task(Sender, Generic[T]):
+class Task(PublishScope, Generic[T]):
     """A task as a batch handler or an interceptor sees it."""
 
     value: Any = None
@@ -63,23 +65,23 @@ class Task(Sender, Generic[T]):
         return self.message.id
 
     def child_id(self, type: str, body: bytes) -> str:
-        """The same whenever this task runs again, in whatever order it sends its children."""
+        """Derive an id that is the same on every attempt, in whatever order children are sent."""
         if self.message.id is None:
             return new_id()
         digest = blake2b(f"{self.message.id}\0{type}\0".encode(), digest_size=16)
         digest.update(body)
         if self._siblings is None:
             self._siblings = {}
-        twins = digest.digest()
-        rank = self._siblings[twins] = self._siblings.get(twins, 0) + 1
+        fingerprint = digest.digest()
+        rank = self._siblings[fingerprint] = self._siblings.get(fingerprint, 0) + 1
         digest.update(b"\0%d" % rank)
         return digest.hexdigest()
 
 
-class Sending(Coroutine[Any, Any, str]):
-    """A task already on its way. Awaiting is optional, and gives its id once it is confirmed."""
+class PendingPublish(Coroutine[Any, Any, str]):
+    """A publish that has started. Awaiting it is optional, and gives the confirmed task's id."""
 
-    _waiting: Generator[Any, Any, str] | None = None
+    _awaiting: Generator[Any, Any, str] | None = None
 
     def __init__(self, id: str, publishing: asyncio.Task[BaseException | None]) -> None:
         self._id = id
@@ -91,19 +93,19 @@ class Sending(Coroutine[Any, Any, str]):
             raise error
         return self._id
 
-    # With these it can be handed to `create_task`, as any other async call can.
+    # These methods make it a coroutine, which `asyncio.create_task` requires.
     def send(self, value: Any) -> Any:
-        return self._steps().send(value)
+        return self._generator().send(value)
 
     def throw(self, *error: Any) -> Any:
-        return self._steps().throw(*error)
+        return self._generator().throw(*error)
 
     def close(self) -> None:
-        self._steps().close()
+        self._generator().close()
 
-    def _steps(self) -> Generator[Any, Any, str]:
-        self._waiting = self._waiting or self.__await__()
-        return self._waiting
+    def _generator(self) -> Generator[Any, Any, str]:
+        self._awaiting = self._awaiting or self.__await__()
+        return self._awaiting
 
 
 class _NothingToAwait:
@@ -115,5 +117,5 @@ class _NothingToAwait:
 
 NOTHING_TO_AWAIT = _NothingToAwait()
 
-current: ContextVar[Sender | None] = ContextVar("warrener_current", default=None)
+current: ContextVar[PublishScope | None] = ContextVar("warrener_current", default=None)
 """The task, or the batch, whose handler is running here."""

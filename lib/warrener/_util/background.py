@@ -1,4 +1,4 @@
-"""Coroutines that run beside their owner."""
+"""Background asyncio tasks that end with their owner."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Background:
-    """Keeps its tasks from the garbage collector, and lets none fail unheard."""
+    """Holds references to its tasks, so that they are not collected, and reports their errors."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()

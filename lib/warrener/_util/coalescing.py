@@ -1,4 +1,4 @@
-"""One call to a store on behalf of all who ask at about the same time."""
+"""Combining concurrent requests to a store into one call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,25 +9,25 @@ from warrener._util.background import Background
 Q = TypeVar("Q")
 A = TypeVar("A")
 
-_MOST = 1000
+_MAX_GROUP = 1000
 
 
 class Coalescer(Generic[Q, A]):
-    """A lone question goes at once. Those asked meanwhile go together, and share the answer."""
+    """Sends a request at once if idle. Requests made during a call share the next call."""
 
-    def __init__(self, answer: Callable[[list[Q]], Awaitable[A]]) -> None:
-        self._answer = answer
+    def __init__(self, call: Callable[[list[Q]], Awaitable[A]]) -> None:
+        self._call = call
         self._waiting: list[tuple[Q, asyncio.Future[A]]] = []
         self._busy = False
         self._serving = Background()
 
-    def ask(self, question: Q) -> asyncio.Future[A]:
-        answer: asyncio.Future[A] = asyncio.Future()
-        self._waiting.append((question, answer))
+    def ask(self, request: Q) -> asyncio.Future[A]:
+        response: asyncio.Future[A] = asyncio.Future()
+        self._waiting.append((request, response))
         if not self._busy:
             self._busy = True
             self._serving.start(self._serve())
-        return answer
+        return response
 
     async def close(self) -> None:
         await self._serving.finish()
@@ -35,14 +35,14 @@ class Coalescer(Generic[Q, A]):
     async def _serve(self) -> None:
         try:
             while self._waiting:
-                group, self._waiting = self._waiting[:_MOST], self._waiting[_MOST:]
+                group, self._waiting = self._waiting[:_MAX_GROUP], self._waiting[_MAX_GROUP:]
                 await self._serve_group(group)
         finally:
             self._busy = False
 
     async def _serve_group(self, group: list[tuple[Q, asyncio.Future[A]]]) -> None:
         try:
-            answer = await self._answer([question for question, _ in group])
+            response = await self._call([request for request, _ in group])
         except Exception as error:
             for _, waiter in group:
                 if not waiter.done():
@@ -50,4 +50,4 @@ class Coalescer(Generic[Q, A]):
         else:
             for _, waiter in group:
                 if not waiter.done():
-                    waiter.set_result(answer)
+                    waiter.set_result(response)

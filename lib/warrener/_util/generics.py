@@ -1,4 +1,4 @@
-"""Reading a worker's class."""
+"""Finding the payload type in a worker's generic bases."""
 
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -20,8 +20,8 @@ def _argument_of(cls: Any, root: type) -> Any:
         given = dict(zip(vars(origin).get("__parameters__", ()), get_args(base), strict=False))
         if isinstance(found, TypeVar):
             return given.get(found, Any)
-        if open_slots := get_origin(found) and getattr(found, "__parameters__", ()):
-            return found[tuple(given.get(slot, Any) for slot in open_slots)]
+        if unbound := get_origin(found) and getattr(found, "__parameters__", ()):
+            return found[tuple(given.get(variable, Any) for variable in unbound)]
         if found is not Any:
             return found
     return Any

@@ -44,7 +44,7 @@ def send(
 def _bodies(stream: Iterable[bytes]) -> Iterator[bytes]:
     lines = enumerate((line for chunk in stream for line in chunk.splitlines()), 1)
     for number, line in lines:
-        text = payloads.mend(line).strip()
+        text = payloads.repair_json(line).strip()
         if text == b"{":
             whole = b"\n".join(_indented_object(lines))
             yield _checked(whole, f"The object at line {number}").replace(b"\n", b" ")
@@ -62,7 +62,7 @@ def _indented_object(lines: Iterator[tuple[int, bytes]]) -> Iterator[bytes]:
 
 
 def _checked(text: bytes, place: str) -> bytes:
-    body = payloads.mend(text).strip()
+    body = payloads.repair_json(text).strip()
     try:
         _check(body)
     except InvalidTaskError as error:

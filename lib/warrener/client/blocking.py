@@ -6,18 +6,20 @@ import threading
 from collections.abc import Callable, Coroutine, Iterable
 from functools import partial, wraps
 from queue import SimpleQueue
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
-from warrener.client.client import Client
+from warrener.client.client import Client, Target
 from warrener.env import Env
 from warrener.errors import WarrenerError
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 
 _starting = threading.Lock()
-# A forked child shares its parent's sockets, so even its garbage collector must not close them.
-_engines: set["_Engine"] = set()
+# A forked child shares its parent's sockets. These references keep its garbage collector from
+# closing them.
+_client_threads: set["_ClientThread"] = set()
 
 
 def _renew_lock() -> None:
@@ -28,7 +30,7 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
-class _Engine:
+class _ClientThread:
     """A `Client` on an event loop in a thread of its own, which also keeps up its heartbeats."""
 
     def __init__(self, client: Client) -> None:
@@ -39,10 +41,10 @@ class _Engine:
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="warrener", daemon=True)
         self._thread.start()
-        _engines.add(self)
+        _client_threads.add(self)
 
     def run(self, call: Coroutine[Any, Any, R]) -> R:
-        """As `run_coroutine_threadsafe`, whose second future would slow a submit by a tenth."""
+        """Like `run_coroutine_threadsafe`, but without its extra future, which costs 10%."""
         started: list[asyncio.Task[R]] = []
         ended: SimpleQueue[asyncio.Task[R]] = SimpleQueue()
 
@@ -63,7 +65,7 @@ class _Engine:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        _engines.remove(self)
+        _client_threads.remove(self)
 
 
 def _blocking(
@@ -71,8 +73,8 @@ def _blocking(
 ) -> Callable[Concatenate["BlockingClient", P], R]:
     @wraps(method)
     def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        engine = self._engine_of_this_process()
-        return engine.run(method(engine.client, *args, **kwargs))
+        thread = self._thread_of_this_process()
+        return thread.run(method(thread.client, *args, **kwargs))
 
     return call
 
@@ -82,10 +84,20 @@ class BlockingClient:
 
     def __init__(self, url: str | None = None, *, env: Env | None = None, timeout: float = 30):
         self._make_client = partial(Client, url, env=env, timeout=timeout)
-        self._engine: _Engine | None = None
+        self._client_thread: _ClientThread | None = None
 
     submit = _blocking(Client.submit)
     call = _blocking(Client.call)
+
+    @overload
+    def submit_all(
+        self, to: Target[T], payloads: Iterable[T], *, delay: float = 0
+    ) -> list[str | WarrenerError]: ...
+
+    @overload
+    def submit_all(
+        self, to: Iterable[tuple[Target[Any], Any]], *, delay: float = 0
+    ) -> list[str | WarrenerError]: ...
 
     def submit_all(
         self, to: Any, payloads: Iterable[Any] | None = None, *, delay: float = 0
@@ -93,15 +105,15 @@ class BlockingClient:
         """As `Client.submit_all`."""
         # Read here: a lazy source, such as a Django query, may refuse to run on an event loop.
         pairs = list(to) if payloads is None else [(to, payload) for payload in payloads]
-        engine = self._engine_of_this_process()
-        return engine.run(engine.client.submit_all(pairs, delay=delay))
+        thread = self._thread_of_this_process()
+        return thread.run(thread.client.submit_all(pairs, delay=delay))
 
     def close(self) -> None:
-        """Optional: whatever was submitted is confirmed already."""
+        """Close the connection. This is optional, since every submit waits for its confirmation."""
         with _starting:
-            engine, self._engine = self._engine, None
-        if engine is not None and engine.pid == os.getpid():
-            engine.close()
+            thread, self._client_thread = self._client_thread, None
+        if thread is not None and thread.pid == os.getpid():
+            thread.close()
 
     def __enter__(self) -> Self:
         return self
@@ -109,8 +121,8 @@ class BlockingClient:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def _engine_of_this_process(self) -> _Engine:
+    def _thread_of_this_process(self) -> _ClientThread:
         with _starting:
-            if self._engine is None or self._engine.pid != os.getpid():
-                self._engine = _Engine(self._make_client())
-            return self._engine
+            if self._client_thread is None or self._client_thread.pid != os.getpid():
+                self._client_thread = _ClientThread(self._make_client())
+            return self._client_thread

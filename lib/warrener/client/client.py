@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from warrener.client.deduplication import send_once
-from warrener.client.results import Results
+from warrener.client.replies import ReplyQueue
 from warrener.env import Env
 from warrener.errors import BrokerError, InvalidTaskError, QueueFullError, WarrenerError
 from warrener.protocol.message import REPLY_TO, check_delay, check_id, new_id
@@ -24,7 +24,7 @@ Target: TypeAlias = str | type[BaseWorker[T]] | Address[T]
 """A type, a worker's class or an operation. The last two check the payload before it is sent."""
 
 _AT_ONCE = 500
-_BYTES_AT_ONCE = 32 * 2**20  # more would spend their timeout waiting behind each other
+_BYTES_AT_ONCE = 32 * 2**20  # With more in flight, publishes would time out in the send buffer.
 
 
 class Client:
@@ -39,7 +39,7 @@ class Client:
         self.transport = open_transport(self.env)
         self._timeout = timeout
         self._resources = Resources(self.env, "client")
-        self._results = Results(self.transport)
+        self._replies = ReplyQueue(self.transport)
 
     async def submit(
         self,
@@ -91,7 +91,7 @@ class Client:
             except InvalidTaskError as error:
                 raise InvalidTaskError(f"nothing was sent. Item {len(tasks)}: {error}") from error
         results: list[str | WarrenerError] = [task.id for task in tasks]
-        # Each queue's first goes ahead, or the rest could overtake it while the queue is declared.
+        # Send each queue's first task alone. Others could overtake it while the queue is declared.
         firsts = {task.queue: position for position, task in reversed(list(enumerate(tasks)))}
         rest = [position for position, task in enumerate(tasks) if firsts[task.queue] != position]
         outage: BrokerError | None = None
@@ -99,7 +99,7 @@ class Client:
         async def keep_publishing(unsent: Iterator[int]) -> None:
             nonlocal outage
             for position in unsent:
-                if outage is not None:  # each would wait as long to fail
+                if outage is not None:  # Do not wait out the timeout again for each task.
                     results[position] = outage
                     continue
                 try:
@@ -121,15 +121,15 @@ class Client:
 
         Raises `TaskFailedError` if it is stashed. After a `TimeoutError` it still runs.
         """
-        task = await _prepare(to, payload, headers={REPLY_TO: self._results.queue})
+        task = await _prepare(to, payload, headers={REPLY_TO: self._replies.queue})
         async with asyncio.timeout(timeout):
-            await self._results.open()
-            with self._results.expecting(task.id) as reply:
+            await self._replies.open()
+            with self._replies.expecting(task.id) as reply:
                 await self._publish(task, 0)
                 return read_reply(await reply).result()
 
     async def close(self) -> None:
-        await self._results.close()
+        await self._replies.close()
         await self._resources.close()
         await self.transport.close()
 

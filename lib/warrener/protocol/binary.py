@@ -15,18 +15,19 @@ _BINARY = frozenset((*_BYTES, msgspec.msgpack.Ext))
 
 
 class Binary(bytes):
-    """A body in this form instead of JSON."""
+    """Marks a body as MessagePack instead of JSON."""
 
 
 def simplify(value: Any) -> Any:
-    """As JSON would have it, except that bytes and arrays are kept."""
+    """Convert a value to JSON's types, but keep its bytes and arrays."""
     return msgspec.to_builtins(value, builtin_types=_BINARY, str_keys=True, enc_hook=_simplify)
 
 
 def is_in(simple: Any) -> bool:
+    """Whether a simplified value holds bytes or an array at any depth."""
     level = [simple]
     while level and _BINARY.isdisjoint(map(type, level)):
-        level = gc.get_referents(*level)  # the items of all its containers, with no loop of ours
+        level = gc.get_referents(*level)  # This lists every container's items at C speed.
     return bool(level)
 
 
@@ -65,7 +66,7 @@ def _convert(wanted: Any, value: Any) -> Any:
     if hasattr(wanted, "model_validate"):
         try:
             return wanted.model_validate(value)
-        except ValueError:  # its own message quotes the input, secrets and all
+        except ValueError:  # Pydantic's message quotes the input, which may hold secrets.
             raise ValueError(f"Expected a valid `{wanted.__name__}`") from None
     if not isinstance(value, get_origin(wanted) or wanted):
         raise TypeError(f"Expected `{wanted.__name__}`, got `{type(value).__name__}`")

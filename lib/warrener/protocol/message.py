@@ -12,7 +12,7 @@ from warrener.errors import InvalidTaskError
 ID = "warrener-id"
 ATTEMPT = "warrener-attempt"
 FAILURES = "warrener-failures"  # the attempts that count toward a limit
-CRASHES = "warrener-crashes"  # how often it came back unsettled, since its last outcome
+CRASHES = "warrener-crashes"  # redeliveries without an outcome, since the last outcome
 ALONE = "warrener-alone"  # its batch hung, so it is handled in a batch of one
 DUE = "warrener-due"  # Unix milliseconds
 REASON = "warrener-reason"
@@ -22,21 +22,21 @@ TIME_LIMIT = "warrener-time-limit"  # milliseconds; set by the sender
 MAX_ATTEMPTS = "warrener-max-attempts"  # set by the sender
 RETRY = "warrener-retry"  # a RetryPolicy as JSON; set by the sender
 REPLY_TO = "warrener-reply-to"  # the queue that gets the result; set by the sender
-TURN = "warrener-turn"  # the row that holds an ordered task's place in line
+TURN = "warrener-turn"  # the id of an ordered task's row in MongoDB
 
 MAX_ID_LENGTH = 255
 MAX_DELAY = 30 * 24 * 3600
 
 
 class Message(msgspec.Struct, frozen=True):
-    """A task's body and all that travels with it."""
+    """A task's body, id and headers."""
 
     body: bytes
     id: str | None = None
     """The same at every attempt. None if a foreign producer gave none."""
     headers: Mapping[str, Any] = {}
     properties: Any = None
-    """The transport's own, which it carries over to copies."""
+    """Transport-specific properties, which are kept when the message is republished."""
 
     @property
     def attempt(self) -> int:
@@ -44,7 +44,7 @@ class Message(msgspec.Struct, frozen=True):
         return self.number(ATTEMPT) or 1
 
     def number(self, header: str) -> int:
-        """A header that holds a count or a time. Any producer can set it, so nonsense is 0."""
+        """Read a count or a time from a header. A missing or invalid value reads as 0."""
         value = self.headers.get(header)
         return int(value) if isinstance(value, int | float) and 0 < value < 2**53 else 0
 

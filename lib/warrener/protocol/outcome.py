@@ -17,7 +17,7 @@ class Retry(msgspec.Struct, frozen=True):
     delay: float
     error: BaseException
     attempts_left: int | None = None
-    """Counting that one. None is no limit."""
+    """Includes the next attempt. None means no limit."""
 
 
 class Stash(msgspec.Struct, frozen=True):
@@ -27,7 +27,7 @@ class Stash(msgspec.Struct, frozen=True):
 
 
 class Release(msgspec.Struct, frozen=True):
-    """The task goes back as it came, through no fault of its own."""
+    """The task returns to its queue unchanged, and loses no attempt."""
 
 
 Outcome = Done | Retry | Stash | Release

@@ -18,7 +18,7 @@ MAX_SIZE = 64 * 2**20
 MAX_DEPTH = 256
 
 _LARGE = 2**20
-_LEVELS_PEELED = 4
+_LEVELS_REMOVED = 4
 _ESCAPE = re.compile(
     rb"\\(?:ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2})|\\)", re.I
 )
@@ -27,7 +27,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def _dump_model(value: Any) -> Any:
-    """msgspec calls this for a type that it does not know. We know pydantic's models too."""
+    """Encode a pydantic model. msgspec calls this for any type that it does not know."""
     if not hasattr(value, "model_dump_json"):
         raise TypeError(f"{type(value).__name__} has no JSON form")
     return msgspec.Raw(value.model_dump_json(by_alias=True))
@@ -39,9 +39,9 @@ def _load_model(model: Any, value: Any) -> Any:
     try:
         return model.model_validate_json(_encoder.encode(value))
     except ValueError as error:
-        # Its own message quotes the input, secrets and all.
-        faults = error.errors(include_input=False)  # type: ignore[attr-defined]
-        places = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in faults)
+        # Pydantic's message quotes the input, which may hold secrets.
+        errors = error.errors(include_input=False)  # type: ignore[attr-defined]
+        places = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in errors)
         raise ValueError("; ".join(places)) from None
 
 
@@ -76,7 +76,7 @@ class Decoder(Generic[T]):
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError:
-                payload = self._decode(mend(body))
+                payload = self._decode(repair_json(body))
         except msgspec.ValidationError as error:
             raise InvalidTaskError(f"the body does not fit the task's type: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -85,7 +85,7 @@ class Decoder(Generic[T]):
         return payload
 
     def _decode_large(self, body: bytes) -> Any:
-        """Python 3.11 would look for cycles in the growing value again and again. JSON has none."""
+        """Pause the garbage collector, which in Python 3.11 keeps rescanning the growing value."""
         if not gc.isenabled():
             return self._decode(body)
         gc.disable()
@@ -115,17 +115,17 @@ def _steps_outside_strings(body: bytes, marks: bytes) -> bytes:
 
 
 def _is_too_deep(steps: bytes) -> bool:
-    """Taking out all innermost pairs takes off one level, and soon leaves little to add up."""
+    """Each pass removes the innermost level of brackets, which leaves far fewer to count."""
     room = MAX_DEPTH
-    while len(steps) > room > MAX_DEPTH - _LEVELS_PEELED:
+    while len(steps) > room > MAX_DEPTH - _LEVELS_REMOVED:
         steps, room = steps.replace(b"\x01\xff", b""), room - 1
     if len(steps) <= room:
         return False
     return b"\x01" * (room + 1) in steps or max(accumulate(array("b", steps))) > room
 
 
-def mend(body: bytes) -> bytes:
-    """Windows producers send a byte order mark, and JavaScript ones half of a surrogate pair."""
+def repair_json(body: bytes) -> bytes:
+    """Drop the byte order mark that Windows adds, and replace JavaScript's lone surrogates."""
     return _ESCAPE.sub(
         lambda escape: rb"\ufffd" if escape["lone"] else escape[0],
         body.removeprefix(codecs.BOM_UTF8),

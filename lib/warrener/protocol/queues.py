@@ -15,22 +15,22 @@ def stash(type: str) -> str:
 
 
 def suspects(type: str) -> str:
-    """Tasks that were held by several processes when those died."""
+    """Tasks that were in progress during several crashes, and may have caused them."""
     return f"suspects/{type}"
 
 
 def turns(type: str) -> str:
-    """The tasks of an ordered worker that are first in line for their key."""
+    """An ordered worker's tasks that are next to run for their key."""
     return f"turns/{type}"
 
 
 def lock(type: str) -> str:
-    """Held by the one consumer of a queue that must have only one."""
+    """A queue that serves as a lock, for a work queue that allows only one consumer."""
     return f"lock/{type}"
 
 
 def due(type: str) -> str:
-    """Tasks that have served a wait, on their way to the next wait or back to work."""
+    """Tasks that have left a delay queue. Each goes on to another one or to the work queue."""
     return f"due/{type}"
 
 

@@ -1,4 +1,4 @@
-"""A task's result, on its way to whoever asked for it. A reply has the id of its task."""
+"""The message that carries a task's result to its caller. It has the task's id."""
 
 from typing import Any
 

@@ -8,7 +8,7 @@ from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome, Release
 from warrener.runtime.failures import is_critical, outcome_for
 from warrener.runtime.handler import Handler
-from warrener.task import Sender, Task, current
+from warrener.task import PublishScope, Task, current
 from warrener.transports import Delivery
 from warrener.worker import BatchWorker, Worker
 
@@ -66,7 +66,7 @@ class Call:
         return [rerun.get(task) or self._outcome(task, error) for task in tasks]
 
     async def _handle_batch(self, tasks: list[Task[Any]]) -> BaseException | None:
-        batch = Sender()
+        batch = PublishScope()
         current.set(batch)
         try:
             await self.handler(list(tasks))

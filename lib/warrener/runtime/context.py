@@ -7,16 +7,16 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
-from warrener import tracing
 from warrener.errors import DefinitionError, WarrenerError
 from warrener.log import adopt_settings
+from warrener.protocol import tracing
 from warrener.protocol.message import check_delay, check_id, new_id
 from warrener.protocol.outgoing import Outgoing
 from warrener.retry import retry_forever
 from warrener.runtime.config import Limits
 from warrener.runtime.executors.thread_pool import Threads
 from warrener.runtime.failures import is_critical
-from warrener.task import Sender, Task, current
+from warrener.task import PublishScope, Task, current
 from warrener.transports import open_source, open_transport
 from warrener.worker import Worker
 
@@ -114,7 +114,7 @@ class WorkerContext:
 
         child = Outgoing(to, payload, make_id)
         publish = self._publish(child, check_delay(delay), parent)
-        return (sender or Sender()).send(child.id, publish)
+        return (sender or PublishScope()).send(child.id, publish)
 
     async def _publish(self, child: Outgoing, delay: float, parent: Task[Any] | None) -> None:
         await child.check()

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from warrener import tracing
 from warrener.hooks import Interceptor, overrides
+from warrener.protocol import tracing
 from warrener.protocol.outgoing import validate
 from warrener.runtime.context import WorkerContext
 from warrener.task import Task

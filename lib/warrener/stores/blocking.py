@@ -17,15 +17,15 @@ from warrener.cache import Cache
 _ASYNC_MODULES = ("motor.", "redis.asyncio.", "redis.commands.")
 _END = object()
 
-# What the loop asks of the thread that is waiting for it. None says that the wait is over.
-_errands: ContextVar[SimpleQueue[Callable[[], None] | None]] = ContextVar("errands")
+# Callbacks for the blocked thread to run while it waits. None ends the wait.
+_callbacks: ContextVar[SimpleQueue[Callable[[], None] | None]] = ContextVar("callbacks")
 
 
 class Blocking:
-    """Stands for `target` in another thread: each use runs on `loop` and waits for the result.
+    """A proxy for use in another thread. Each call runs on `loop`, and blocks until it is done.
 
     Cursors work with `for`, and pipelines, sessions and streams with `with`. On the loop's own
-    thread, where waiting would never end, it gives the target's asynchronous attributes instead.
+    thread, where blocking would deadlock, it returns the target's own attributes instead.
     """
 
     def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
@@ -72,23 +72,25 @@ class Blocking:
     def __get_from_cache(
         self, key: str, resolver: Callable[[], Any] | None = None, ttl: float | None = None
     ) -> Any:
-        # The resolver may block, so it runs in this thread, which has nothing else to do.
-        return self.__run(self.__target.get, key, resolver and partial(_in_caller, resolver), ttl)
+        # The resolver may block, so it runs in the calling thread and not on the loop.
+        return self.__run(
+            self.__target.get, key, resolver and partial(_run_in_calling_thread, resolver), ttl
+        )
 
     def __run(self, function: Callable[..., Any], *args: Any) -> Any:
         if self.__on_loop():
             return function(*args)
-        errands: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        callbacks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
         async def call() -> Any:
-            _errands.set(errands)
+            _callbacks.set(callbacks)
             result = function(*args)
             return await result if inspect.isawaitable(result) else result
 
         done = asyncio.run_coroutine_threadsafe(call(), self.__loop)
-        done.add_done_callback(lambda _: errands.put(None))
-        while errand := errands.get():
-            errand()
+        done.add_done_callback(lambda _: callbacks.put(None))
+        while callback := callbacks.get():
+            callback()
         result = done.result()
         return Blocking(result, self.__loop) if _is_asynchronous(result) else result
 
@@ -107,18 +109,18 @@ def _is_asynchronous(value: object) -> bool:
     return kind.__module__.startswith(_ASYNC_MODULES) or hasattr(kind, "__aiter__")
 
 
-async def _in_caller(function: Callable[[], Any]) -> Any:
-    """Run `function` in the thread on whose behalf the loop is working."""
-    outcome: Future[Any] = Future()
+async def _run_in_calling_thread(function: Callable[[], Any]) -> Any:
+    """Run `function` in the thread that is blocked on the current call."""
+    future: Future[Any] = Future()
 
-    def errand() -> None:
-        if outcome.set_running_or_notify_cancel():
+    def callback() -> None:
+        if future.set_running_or_notify_cancel():
             try:
-                outcome.set_result(function())
-            except StopIteration as error:  # asyncio cannot carry this one, and would hang
-                outcome.set_exception(RuntimeError(f"the resolver raised {error!r}"))
+                future.set_result(function())
+            except StopIteration as error:  # An asyncio future refuses it, and would hang.
+                future.set_exception(RuntimeError(f"the resolver raised {error!r}"))
             except BaseException as error:
-                outcome.set_exception(error)
+                future.set_exception(error)
 
-    _errands.get().put(errand)
-    return await asyncio.wrap_future(outcome)
+    _callbacks.get().put(callback)
+    return await asyncio.wrap_future(future)

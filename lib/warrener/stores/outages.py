@@ -24,25 +24,25 @@ _MONGO_OUTAGE_CODES = {
 
 def is_outage(error: BaseException) -> bool:
     """Whether MongoDB or Redis is unreachable, failing over, shutting down or still loading."""
-    return any(_mongo_is_out(each) or _redis_is_out(each) for each in _with_causes(error))
+    return any(_is_mongo_outage(each) or _is_redis_outage(each) for each in _with_causes(error))
 
 
 def _with_causes(error: BaseException) -> Iterator[BaseException]:
-    waiting, seen = [error], set()
-    while waiting:
-        error = waiting.pop()
+    pending, seen = [error], set()
+    while pending:
+        error = pending.pop()
         if id(error) in seen:
             continue
         seen.add(id(error))
         yield error
         if error.__cause__ is not None:
-            waiting.append(error.__cause__)
+            pending.append(error.__cause__)
         if isinstance(error, BaseExceptionGroup):
-            waiting.extend(error.exceptions)
+            pending.extend(error.exceptions)
 
 
-def _mongo_is_out(error: BaseException) -> bool:
-    if "pymongo" not in sys.modules:  # then it raised nothing
+def _is_mongo_outage(error: BaseException) -> bool:
+    if "pymongo" not in sys.modules:  # It cannot have raised the error.
         return False
     from pymongo import errors
 
@@ -61,7 +61,7 @@ def _mongo_is_out(error: BaseException) -> bool:
     return isinstance(error, errors.ConnectionFailure)
 
 
-def _redis_is_out(error: BaseException) -> bool:
+def _is_redis_outage(error: BaseException) -> bool:
     if "redis" not in sys.modules:
         return False
     from redis import exceptions

@@ -5,8 +5,9 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from warrener.cache import Cache, open_cache
+from warrener.cache import Cache
 from warrener.env import Env
+from warrener.stores.cache import open_cache
 from warrener.stores.redis import open_redis
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ class Resources:
     def __init__(self, env: Env, namespace: str) -> None:
         self._env = env
         self._namespace = namespace
-        self._opening = threading.RLock()  # handlers in threads may all ask at once
+        self._opening = threading.RLock()  # Several handler threads may ask at once.
         self._db: Mongo | None = None
         self._redis: Redis | None = None
         self._cache: Cache | None = None

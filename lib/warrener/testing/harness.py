@@ -13,8 +13,8 @@ from warrener.protocol.message import Message
 from warrener.protocol.outcome import Outcome
 from warrener.runtime.runner import WorkerRunner
 from warrener.task import current
+from warrener.testing.overrides import check_overrides
 from warrener.testing.records import Handled, SandboxError, Sent
-from warrener.testing.swaps import check_swaps
 from warrener.transports import Delivery
 from warrener.transports.memory import Memory
 from warrener.worker import Worker
@@ -103,7 +103,7 @@ class Harness:
 
         async def setup() -> None:
             await service.call(own_setup)  # first, since it may set any of these
-            check_swaps(worker)
+            check_overrides(worker)
             for option, off in self._switched_off.items():
                 if getattr(worker, option):
                     starting.enter_context(patch.object(worker, option, off))

@@ -68,7 +68,7 @@ class Handled:
 
     @property
     def value(self) -> Any:
-        """What the handler returned. If it failed instead, so does the test."""
+        """What the handler returned. Raises `AssertionError` if the task failed."""
         if not isinstance(self.outcome, Done):
             raise AssertionError(f"the task was not done: {self.reason}") from self.error
         return self.outcome.value
@@ -76,7 +76,7 @@ class Handled:
 
 @dataclass(frozen=True)
 class Result(Handled):
-    """An attempt that ran by itself, with all that it sent."""
+    """The attempt that `sandbox.handle` made, with the tasks that it sent."""
 
     sent: list[Sent]
 

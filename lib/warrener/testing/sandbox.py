@@ -15,8 +15,8 @@ from warrener.env import Env
 from warrener.protocol.message import ATTEMPT, FAILURES, new_id
 from warrener.protocol.outgoing import Address, Outgoing
 from warrener.testing.harness import Harness
+from warrener.testing.overrides import NO_SERVER, require_server, with_overrides
 from warrener.testing.records import Handled, Result, SandboxError, Sent
-from warrener.testing.swaps import NO_SERVER, equip, require_server
 from warrener.worker import BaseWorker, Worker
 
 if TYPE_CHECKING:
@@ -27,14 +27,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 W = TypeVar("W", bound=BaseWorker[Any])
 
-_ENDLESS = 100  # attempts at one task
+_MAX_RETRIES = 100  # of one task, in a run with no end time
 
 
-class _Fleet:
+class _BaseSandbox:
     """What the two sandboxes share."""
 
     def __init__(self, env: Mapping[str, str] = {}, *, timeout: float = 60) -> None:
-        self.env = _private(env, f"memory://{new_id()}")
+        self.env = _isolated_env(env, f"memory://{new_id()}")
         """All its settings. It reads neither `.env` nor the environment."""
         self.timeout = timeout
         """Real seconds that one call may take."""
@@ -47,9 +47,11 @@ class _Fleet:
         """Seconds skipped so far."""
         self._to_close = ExitStack()
 
-    def add(self, worker: type[W] | W, /, env: Mapping[str, str] = {}, **swaps: Any) -> W:
-        """Put a worker in the fleet. Each keyword stands in for its attribute of that name."""
-        made = equip(worker, _private({**self.env, **env}, self.env["REGISTRY_URL"]), swaps)
+    def add(self, worker: type[W] | W, /, env: Mapping[str, str] = {}, **overrides: Any) -> W:
+        """Put a worker in the fleet. Each keyword replaces the attribute of that name."""
+        made = with_overrides(
+            worker, _isolated_env({**self.env, **env}, self.env["REGISTRY_URL"]), overrides
+        )
         self.workers.append(cast("Worker[Any]", made))
         return made
 
@@ -85,7 +87,7 @@ class _Fleet:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def _member(self, worker: type[BaseWorker[Any]] | BaseWorker[Any]) -> Worker[Any]:
+    def _find_or_add(self, worker: type[BaseWorker[Any]] | BaseWorker[Any]) -> Worker[Any]:
         if added := [each for each in self.workers if worker in (each, type(each).__base__)]:
             return added[-1]
         self.add(worker)
@@ -101,7 +103,7 @@ class _Fleet:
         headers: Mapping[str, Any] = {},
     ) -> Result:
         """Make one attempt at one task. What it sends, and its own retry, go no further."""
-        worker = self._member(to.worker if isinstance(to, Address) else to)
+        worker = self._find_or_add(to.worker if isinstance(to, Address) else to)
         if attempt > 1:
             headers = {ATTEMPT: attempt, FAILURES: attempt - 1, **headers}
         harness = Harness(f"memory://{new_id()}", self.timeout, one_task=True)
@@ -133,7 +135,7 @@ class _Fleet:
         if seconds is not None and not 0 <= seconds < math.inf:
             raise ValueError(f"seconds must be a finite number, 0 or more, not {seconds!r}")
         for worker in workers:
-            self._member(worker)
+            self._find_or_add(worker)
         if not self.workers:
             raise SandboxError("there is no worker to run; name one, or `add` one first")
         harness = Harness(self.env["REGISTRY_URL"], self.timeout)
@@ -156,16 +158,16 @@ class _Fleet:
         self.skipped += seconds
 
 
-class Sandbox(_Fleet):
+class Sandbox(_BaseSandbox):
     """For `async def` tests. Workers start and stop within each call, on the test's own loop."""
 
-    handle = _Fleet._handle
-    submit = _Fleet._submit
-    run = _Fleet._run
+    handle = _BaseSandbox._handle
+    submit = _BaseSandbox._submit
+    run = _BaseSandbox._run
 
 
 def _blocking(
-    method: Callable[Concatenate[_Fleet, P], Coroutine[Any, Any, R]],
+    method: Callable[Concatenate[_BaseSandbox, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[BlockingSandbox, P], R]:
     @wraps(method)
     def call(self: BlockingSandbox, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -180,20 +182,20 @@ def _blocking(
     return call
 
 
-class BlockingSandbox(_Fleet):
+class BlockingSandbox(_BaseSandbox):
     """`Sandbox`'s calls without `await`."""
 
-    handle = _blocking(_Fleet._handle)
-    submit = _blocking(_Fleet._submit)
-    run = _blocking(_Fleet._run)
+    handle = _blocking(_BaseSandbox._handle)
+    submit = _blocking(_BaseSandbox._submit)
+    run = _blocking(_BaseSandbox._run)
 
     @cached_property
     def _runner(self) -> asyncio.Runner:
-        """One loop for all calls, since a stand-in may be bound to the first that it meets."""
+        """One loop for all calls, since a mock may be bound to the first loop that uses it."""
         return self._to_close.enter_context(asyncio.Runner(loop_factory=asyncio.new_event_loop))
 
 
-def _private(env: Mapping[str, str], queues: str) -> Env:
+def _isolated_env(env: Mapping[str, str], queues: str) -> Env:
     own = {"REGISTRY_URL": queues, "SOURCE_URL": ""}
     return Env({**env, **own}, {"MONGO_URL": NO_SERVER, "REDIS_URL": NO_SERVER})
 
@@ -201,7 +203,7 @@ def _private(env: Mapping[str, str], queues: str) -> Env:
 def _refuse_endless_retries(handled: list[Handled]) -> None:
     retries = Counter(each.message.id for each in handled if each.retried)
     for id, times in retries.most_common(1):
-        if times >= _ENDLESS:
+        if times >= _MAX_RETRIES:
             last = next(each for each in reversed(handled) if each.message.id == id)
             raise SandboxError(
                 f"a task of {last.type} was retried {times} times, last for: {last.reason}. "

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import msgspec
 
-from warrener.client.results import Results
+from warrener.client.replies import ReplyQueue
 from warrener.errors import WarrenerError
 from warrener.transports import Transport
 from warrener.workflows.events import Finish
@@ -23,7 +23,7 @@ class Notices:
     def __init__(self, transport: Transport) -> None:
         self.wanted = False
         """The client has waited for a run. One that never does needs no queue."""
-        self._results = Results(transport)
+        self._results = ReplyQueue(transport)
         self._unavailable = False
         self._expected: dict[str, tuple[asyncio.Future[bytes], ExitStack]] = {}
 

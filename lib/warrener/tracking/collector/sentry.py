@@ -93,7 +93,7 @@ class SentryEndpoints:
         header = _read_header(event, "The event")
         header.event_id = header.id or uuid.uuid4().hex
         # On one line and with `sent_at`, Hawk's own worker can read it too.
-        event = payloads.mend(event).replace(b"\n", b" ")
+        event = payloads.repair_json(event).replace(b"\n", b" ")
         lines = (
             msgspec.json.encode({"event_id": header.id, "sent_at": datetime.now(UTC)}),
             msgspec.json.encode({"type": "event", "length": len(event)}),

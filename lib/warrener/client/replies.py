@@ -12,7 +12,7 @@ from warrener.transports import Consumer, Delivery, Transport
 _PREFETCH = 256
 
 
-class Results:
+class ReplyQueue:
     def __init__(self, transport: Transport) -> None:
         self.queue = REPLY_PREFIX + new_id()
         self._transport = transport
@@ -24,8 +24,12 @@ class Results:
     async def open(self) -> None:
         async with self._opening:
             if self._consumer is None:
-                await self._transport.declare(self.queue)  # fails where `consume` would wait
-                self._consumer = await self._transport.consume(self.queue, self._arrive, _PREFETCH)
+                await self._transport.declare(
+                    self.queue
+                )  # In an outage this fails; `consume` waits.
+                self._consumer = await self._transport.consume(
+                    self.queue, self._on_reply, _PREFETCH
+                )
 
     @contextmanager
     def expecting(self, id: str) -> Iterator[asyncio.Future[bytes]]:
@@ -41,7 +45,7 @@ class Results:
             consumer, self._consumer = self._consumer, None
             await consumer.close()
 
-    def _arrive(self, delivery: Delivery) -> None:
+    def _on_reply(self, delivery: Delivery) -> None:
         reply = self._awaited.get(delivery.message.id)
         if reply is not None and not reply.done():
             reply.set_result(delivery.message.body)

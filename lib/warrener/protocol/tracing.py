@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, by the messaging conventions. Only once a tracer provider is set."""
+"""OpenTelemetry spans, by the messaging conventions. They need a tracer provider to be set."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def processing(system: str, queue: str, messages: list[Message]) -> Iterator[Spa
         record_exception=False,  # its text is not masked
         set_status_on_exception=False,
     ) as span:
-        # Left bound, so that the line about the outcome has it too.
+        # It stays bound, so that the outcome's log line has the trace id too.
         bind_contextvars(trace_id=trace.format_trace_id(span.get_span_context().trace_id))
         try:
             yield span
