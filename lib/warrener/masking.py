@@ -9,7 +9,7 @@ FILTERED = "[filtered]"
 
 _MAX_DEPTH = 100
 _LONGEST_NAME = 200
-_LONGEST_REMEMBERED_TEXT = 300
+_MAX_CACHED_LENGTH = 300
 _SMALLEST_CARD = 10**12
 
 # Names are compared in lower case, without punctuation: "X-Api-Key" is "xapikey".
@@ -24,7 +24,7 @@ _OTHER_SECRET_NAME = re.compile(
     r"|(?:token|jwt|dsn|secrets|credentials?|sessionid|sessid|sentrykey"
     r"|cardnumber|creditcard|securitycode)$"
 )
-_FAULT_NAMES = ("error", "exception", "warning")  # "InvalidPasswordError: ..." is a title
+_ERROR_SUFFIXES = ("error", "exception", "warning")  # "InvalidPasswordError: ..." is a title
 _NAME = re.compile(r"""b?['"]?[\w.\[\]$-]+['"]?""")
 _PUNCTUATION = re.compile(r"[^a-z0-9]")
 
@@ -66,14 +66,14 @@ _JOINED_VALUE = re.compile(  # not a URL, a line or a port
     r"""(?!//|[0-9]{1,5}\b)[^\s,}'"]++(?: (?!\w+:)[^\s,}'"]++)*+"""
 )
 # A passphrase is words too, so prose after "password: " stays only if all its words are these.
-_COMPLAINT_WORD = (
+_VALIDATION_WORD = (
     "a|an|and|at|be|blank|can't|cannot|characters?|contain|denied|digits?|do|does|empty|expired"
     "|field|found|has|incorrect|invalid|is|least|letters?|long|lowercase|match|may|missing|most"
     "|must|not|numbers?|one|or|permission|provided|required|set|short|should|special|this|too"
     "|common|uppercase|weak"
 )
-_COMPLAINT = re.compile(
-    rf"(?:required|(?:{_COMPLAINT_WORD})(?:,? (?:{_COMPLAINT_WORD}|\d\d?(?= ))\b){{1,20}})\.?$",
+_VALIDATION_MESSAGE = re.compile(
+    rf"(?:required|(?:{_VALIDATION_WORD})(?:,? (?:{_VALIDATION_WORD}|\d\d?(?= ))\b){{1,20}})\.?$",
     re.IGNORECASE | re.MULTILINE,
 )
 
@@ -102,7 +102,7 @@ def mask(value: Any) -> Any:
 
 def mask_text(text: str) -> str:
     """Hide credentials in URLs, card numbers, `password=...` and `<password>...</password>`."""
-    return _mask_short_text(text) if len(text) <= _LONGEST_REMEMBERED_TEXT else _mask_text(text)
+    return _mask_short_text(text) if len(text) <= _MAX_CACHED_LENGTH else _mask_text(text)
 
 
 def mask_code(code: str) -> str:
@@ -119,12 +119,12 @@ def is_secret(name: str) -> bool:
 def _is_secret(name: str) -> bool:
     return any(
         _PASSWORD_NAME.search(word) or _OTHER_SECRET_NAME.search(word)
-        for word in map(_bare, (name, *re.split(r"[.\[]", name)))
-        if not word.endswith(_FAULT_NAMES)
+        for word in map(_normalized, (name, *re.split(r"[.\[]", name)))
+        if not word.endswith(_ERROR_SUFFIXES)
     )
 
 
-def _bare(name: str) -> str:
+def _normalized(name: str) -> str:
     return _PUNCTUATION.sub("", name.lower())
 
 
@@ -145,10 +145,10 @@ def _mask_object(fields: dict[Any, Any], depth: int) -> dict[Any, Any]:
     for key, value in fields.items():
         secret = False
         if isinstance(key, str):
-            key, secret = _read_key(key) if len(key) <= _LONGEST_NAME else _read_any_key(key)
+            key, secret = _mask_short_key(key) if len(key) <= _LONGEST_NAME else _mask_key(key)
         if secret and value is not None:
             masked[key] = FILTERED
-        elif type(value) is str and len(value) <= _LONGEST_REMEMBERED_TEXT:
+        elif type(value) is str and len(value) <= _MAX_CACHED_LENGTH:
             masked[key] = _mask_short_text(value)  # the commonest case, spared two calls
         else:
             masked[key] = _mask(value, depth)
@@ -157,7 +157,7 @@ def _mask_object(fields: dict[Any, Any], depth: int) -> dict[Any, Any]:
     return masked
 
 
-def _read_any_key(key: str) -> tuple[str, bool]:
+def _mask_key(key: str) -> tuple[str, bool]:
     return _mask_text(key), is_secret(key)
 
 
@@ -208,7 +208,7 @@ def _mask_plain_text(text: str, literals_only: bool) -> str:
 
 
 # The same keys, paths and messages come back in event after event.
-_read_key = lru_cache(maxsize=4096)(_read_any_key)
+_mask_short_key = lru_cache(maxsize=4096)(_mask_key)
 _mask_short_text = lru_cache(maxsize=8192)(_mask_text)
 
 
@@ -248,7 +248,7 @@ def _unquoted_value(pair: re.Match[str]) -> re.Match[str] | None:
     if pair.start() == 0:
         return _LEADING_VALUE.match(text, start)
     is_delimited = pair["quote"] or text[pair.start() - 1] == "?"  # in JSON or a query
-    if not is_delimited and _PASSWORD_NAME.search(_bare(pair["name"])):
+    if not is_delimited and _PASSWORD_NAME.search(_normalized(pair["name"])):
         return _PHRASE_VALUE.match(text, start)
     return _NESTED_VALUE.match(text, start) or _WORD_VALUE.match(text, start)
 
@@ -257,10 +257,10 @@ def _value_after_colon(pair: re.Match[str]) -> re.Match[str] | None:
     """A colon also follows a path ("password.py:12") and a sentence ("Unexpected token: <")."""
     text, start, name = pair.string, pair.end(), pair["name"]
     if not pair["sign"].endswith(" "):  # Go prints a struct as {User:ann Password:...}
-        return _JOINED_VALUE.match(text, start) if _bare(name).endswith("password") else None
-    if _PASSWORD_NAME.search(_bare(name)):
-        return None if _COMPLAINT.match(text, start) else _LINE_VALUE.match(text, start)
-    is_compound = ("-" in name or "_" in name) and _OTHER_SECRET_NAME.search(_bare(name))
+        return _JOINED_VALUE.match(text, start) if _normalized(name).endswith("password") else None
+    if _PASSWORD_NAME.search(_normalized(name)):
+        return None if _VALIDATION_MESSAGE.match(text, start) else _LINE_VALUE.match(text, start)
+    is_compound = ("-" in name or "_" in name) and _OTHER_SECRET_NAME.search(_normalized(name))
     return _LONE_VALUE.match(text, start) if is_compound else None
 
 

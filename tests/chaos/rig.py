@@ -11,7 +11,7 @@ from tests.support.mongodb import MongoDB
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.redis import Redis
-from workers.grouper.turn import PATIENCE
+from workers.grouper.lease import LEASE_TIMEOUT
 
 WORKERS = {"default": "default", "grouper 1": "grouper", "grouper 2": "grouper"}
 
@@ -72,7 +72,7 @@ class Rig(contextlib.ExitStack):
 
     def _pause_worker(self, name):
         self.workers[name].signal(signal.SIGSTOP)
-        time.sleep(PATIENCE + 1)
+        time.sleep(LEASE_TIMEOUT + 1)
         self.workers[name].signal(signal.SIGCONT)
 
 

@@ -27,7 +27,7 @@ def test_the_setting_allows_what_it_lists_and_no_more():
     assert allowed.names == {"chat.internal"}
 
 
-@pytest.mark.parametrize("entry", ["http://chat", "chat:8065", "10.1.2.3/16", "*", "10.1"])
-def test_a_wrong_entry_is_refused_at_the_start(entry):
+@pytest.mark.parametrize("item", ["http://chat", "chat:8065", "10.1.2.3/16", "*", "10.1"])
+def test_a_wrong_item_is_refused_at_the_start(item):
     with pytest.raises(SettingError, match="WEBHOOK_ALLOWED_HOSTS"):
-        AllowList({"WEBHOOK_ALLOWED_HOSTS": entry})
+        AllowList({"WEBHOOK_ALLOWED_HOSTS": item})

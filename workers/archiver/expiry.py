@@ -20,11 +20,13 @@ async def delete_expired(stored: ProjectCollections, cutoff: int) -> AsyncIterat
         yield (await stored.repetitions.delete_many({"_id": {"$in": ids}})).deleted_count
     # A newer group is never a candidate, since its daily row may not be written yet.
     async for groups in _chunks(stored.events.find(old, {"groupHash": 1, "totalCount": 1})):
-        yield await _delete_if_quiet(stored, groups, cutoff)
-    await _forget_users(stored, cutoff)
+        yield await _delete_if_inactive(stored, groups, cutoff)
+    await _delete_users(stored, cutoff)
 
 
-async def _delete_if_quiet(stored: ProjectCollections, groups: list[Document], cutoff: int) -> int:
+async def _delete_if_inactive(
+    stored: ProjectCollections, groups: list[Document], cutoff: int
+) -> int:
     """The order matters: `totalCount` was read before we look for daily rows.
 
     A grouper writes the daily row first and `totalCount` last. So we see its row, or we find
@@ -32,11 +34,11 @@ async def _delete_if_quiet(stored: ProjectCollections, groups: list[Document], c
     """
     hashes = [group.get("groupHash") for group in groups]
     active = await _present(stored.daily, "groupHash", hashes)
-    quiet = [each for each in hashes if each not in active]
-    if not quiet:
+    inactive = [each for each in hashes if each not in active]
+    if not inactive:
         return 0
     # Hawk's grouper writes the count first, and the repetition before the row.
-    active |= await _present(stored.repetitions, "groupHash", quiet, timestamp={"$gte": cutoff})
+    active |= await _present(stored.repetitions, "groupHash", inactive, timestamp={"$gte": cutoff})
     deletions = [
         DeleteOne({"_id": group["_id"], "totalCount": group.get("totalCount")})
         for group in groups
@@ -47,7 +49,7 @@ async def _delete_if_quiet(stored: ProjectCollections, groups: list[Document], c
     return (await stored.events.bulk_write(deletions, ordered=False)).deleted_count
 
 
-async def _forget_users(stored: ProjectCollections, cutoff: int) -> None:
+async def _delete_users(stored: ProjectCollections, cutoff: int) -> None:
     """Those of past days, and those of groups that are gone, whoever deleted them."""
     ours: Document = {"projectId": stored.id}
     await stored.users.delete_many(ours | {"day": {"$lt": cutoff}})

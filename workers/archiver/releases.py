@@ -8,7 +8,7 @@ from bson import ObjectId
 from gridfs.errors import NoFile
 
 from warrener.db import Document, Mongo
-from warrener.tracking.releases import map_entries
+from warrener.tracking.releases import listed_maps
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
 KEPT = 2  # of the old ones: a project that seldom deploys still runs them
@@ -37,4 +37,4 @@ async def delete_old_releases(db: Mongo, project_id: str, cutoff: int) -> int:
 
 def _map_ids(release: Document) -> set[Any]:
     """With those of uploads that never finished."""
-    return {each["_id"] for each in (*map_entries(release), *release.get("unlisted", ()))}
+    return {each["_id"] for each in (*listed_maps(release), *release.get("unlisted", ()))}

@@ -8,7 +8,7 @@ from pymongo import ReadPreference
 from warrener import Cron, SettingError, WarrenerError, Worker
 from warrener.stores.outages import is_outage
 from warrener.tracking.projects import projects_collection
-from warrener.tracking.senders.http import Poster
+from warrener.tracking.senders.http import HookClient
 from warrener.tracking.senders.text import counted
 from warrener.tracking.storage import DAY, EVENTS_DATABASE, ProjectCollections, day_of
 
@@ -36,10 +36,10 @@ class Archiver(Worker[None]):
         self._events = self.db.database(EVENTS_DATABASE).with_options(
             read_preference=ReadPreference.PRIMARY
         )
-        self._poster = Poster(self.env)
+        self._http = HookClient(self.env)
 
     async def teardown(self) -> None:
-        await self._poster.aclose()
+        await self._http.aclose()
 
     async def handle(self, task: None) -> None:
         # Whole days expire, so that a daily row and its repetitions go together.
@@ -92,6 +92,6 @@ class Archiver(Worker[None]):
             f"{counted(deleted['releases'], 'release')} older than {counted(self._days, 'day')}."
         )
         try:
-            await self._poster.post(self._report_url, trusted=True, data={"message": message})
+            await self._http.post(self._report_url, trusted=True, data={"message": message})
         except WarrenerError as error:  # a second sweep would have nothing left to report
             self.logger.warning("the report to REPORT_NOTIFY_URL failed", reason=str(error))

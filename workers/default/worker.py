@@ -1,7 +1,7 @@
-from warrener.tracking.entry import EntryWorker
+from warrener.tracking.event_worker import EventWorker
 
 
-class DefaultWorker(EntryWorker):
+class DefaultWorker(EventWorker):
     """Passes on the events of every catcher that has no worker of its own."""
 
     type = "errors/default"

@@ -2,7 +2,7 @@
 
 import re
 
-_ENTRY = re.compile(r'(?:"[^"]*"|[^,;])+')
+_LIST_ITEM = re.compile(r'(?:"[^"]*"|[^,;])+')
 _NAMED = re.compile(r"[^<>\r\n]*<([^<>]*)>")
 _ADDRESS = re.compile(r"(?!.*=\?)[\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+", re.ASCII)
 _LONGEST = 254
@@ -10,14 +10,14 @@ _LONGEST = 254
 
 def split_addresses(endpoint: str) -> list[str]:
     """The entries of a list. An endpoint with none is kept, to be refused."""
-    entries = (entry.strip() for entry in _ENTRY.findall(endpoint))
-    return [bare_address(entry) or entry for entry in entries if entry] or [endpoint]
+    items = (item.strip() for item in _LIST_ITEM.findall(endpoint))
+    return [bare_address(item) or item for item in items if item] or [endpoint]
 
 
-def bare_address(entry: str) -> str | None:
+def bare_address(item: str) -> str | None:
     """The address in `user@host` or `Name <user@host>`, in ASCII."""
-    named = _NAMED.fullmatch(entry)
-    user, _, host = (named[1] if named else entry).rpartition("@")
+    named = _NAMED.fullmatch(item)
+    user, _, host = (named[1] if named else item).rpartition("@")
     try:
         address = f"{user}@{host[:_LONGEST].encode('idna').decode()}"
     except UnicodeError:

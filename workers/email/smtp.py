@@ -40,7 +40,7 @@ class Smtp:
             raise SettingError("SMTP_SENDER_ADDRESS must be the address that mail comes from.")
         self.sender = fit(env.get("SMTP_SENDER_NAME") or "Warrener", 100), address
 
-    async def send(self, letter: bytes, recipient: str) -> None:
+    async def send(self, message: bytes, recipient: str) -> None:
         client = aiosmtplib.SMTP(
             hostname=self._host,
             port=self._port,
@@ -53,7 +53,7 @@ class Smtp:
         try:
             async with asyncio.timeout(TIMEOUT):
                 await client.connect()
-                await client.sendmail(self.sender[1], [recipient], letter)
+                await client.sendmail(self.sender[1], [recipient], message)
             with suppress(aiosmtplib.SMTPException, OSError):  # the mail is already accepted
                 await client.quit(timeout=1)
         except (aiosmtplib.SMTPException, OSError) as error:

@@ -5,7 +5,7 @@ from warrener.tracking.senders.notice import Notice
 from warrener.tracking.senders.sender import Sender
 
 from .addresses import bare_address, split_addresses
-from .letter import write_letter
+from .mime import build_message
 from .smtp import TIMEOUT, Smtp
 
 
@@ -28,4 +28,4 @@ class EmailSender(Sender):
             )
         if (address := bare_address(recipient)) is None:
             raise NonCriticalError("the endpoint is not a mail address")
-        await self._smtp.send(write_letter(notice, self._smtp.sender, address), address)
+        await self._smtp.send(build_message(notice, self._smtp.sender, address), address)

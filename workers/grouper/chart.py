@@ -15,7 +15,7 @@ from warrener.tracking.storage import DAY
 # The name, the seconds in a bucket, and the seconds for which buckets are kept.
 SERIES = (("minutely", 60, DAY), ("hourly", 3600, 7 * DAY), ("daily", DAY, 90 * DAY))
 INTERVAL = 0.5  # seconds between writes
-REST: float = 60  # after Redis has refused one
+PAUSE_AFTER_REFUSAL: float = 60  # after Redis has refused one
 
 
 class Chart:
@@ -23,7 +23,7 @@ class Chart:
         self._redis = redis
         self._logger = logger
         self._unwritten = Counter[tuple[str, int]]()  # by project and minute
-        self._complaint: type[Exception] | None = None
+        self._last_logged: type[Exception] | None = None
         self._closing = asyncio.Event()
         self._background = Background()
         self._background.start(self._keep_writing())
@@ -46,9 +46,9 @@ class Chart:
             try:
                 await self._write()
             except RedisError as error:
-                self._complain(error)
+                self._log_once(error)
                 if isinstance(error, ResponseError):
-                    pause = REST
+                    pause = PAUSE_AFTER_REFUSAL
 
     async def _write(self) -> None:
         """Counts are sent once: after a failure nobody knows whether Redis has added them."""
@@ -68,12 +68,12 @@ class Chart:
         for reply in replies[1::2]:  # creating a series that exists fails, and does no harm
             if isinstance(reply, RedisError):
                 raise reply
-        self._complaint = None
+        self._last_logged = None
 
-    def _complain(self, error: RedisError) -> None:
-        if type(error) is self._complaint:
+    def _log_once(self, error: RedisError) -> None:
+        if type(error) is self._last_logged:
             return
-        self._complaint = type(error)
+        self._last_logged = type(error)
         if "unknown command" in str(error).lower():
             self._logger.info("Redis has no time series, so the chart's counts are not kept")
         else:

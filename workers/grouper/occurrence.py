@@ -36,7 +36,7 @@ class Occurrence(msgspec.Struct):
         event = task.payload
         own_hash = group_hash(secret, event.catcher_type, title_of(event.payload))
         key = os.urandom(16).hex() if task.id is None else digest(b"", task.id)
-        timestamp = _plausible(event.timestamp)
+        timestamp = _sane_timestamp(event.timestamp)
         payload, user_id = clean(event.payload), user_id_of(event.payload)
         return cls(task, key, own_hash, own_hash, payload, timestamp, day_of(timestamp), user_id)
 
@@ -55,7 +55,7 @@ def digest(scope: bytes, text: str) -> str:
     return blake2b(scope + text.encode(errors="replace"), digest_size=16).hexdigest()
 
 
-def _plausible(timestamp: float) -> float:
+def _sane_timestamp(timestamp: float) -> float:
     """A time in the far future would keep its group on top of the list, and out of the archiver."""
     now = int(time.time())
     return timestamp if 0 <= timestamp <= now + FURTHEST_FUTURE else now

@@ -9,7 +9,7 @@ import msgspec
 from warrener.tracking.events import GroupActivity
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
+class PlannedOccurrence(msgspec.Struct, array_like=True, gc=False):
     """One occurrence."""
 
     key: str
@@ -37,27 +37,27 @@ class GroupPlan(msgspec.Struct, array_like=True):
     """Then the first entry is the group's own document."""
     title: str
     notify: bool
-    entries: list[Entry] = []
+    occurrences: list[PlannedOccurrence] = []
     rows: dict[int, DailyRow] = {}
     """By day."""
 
     @property
-    def repetitions(self) -> list[Entry]:
-        return self.entries[1:] if self.is_new else self.entries
+    def repetitions(self) -> list[PlannedOccurrence]:
+        return self.occurrences[1:] if self.is_new else self.occurrences
 
     def activity(self) -> GroupActivity:
-        latest = None if self.is_new else self.entries[-1].id.hex()
-        return GroupActivity(self.title, self.hash, self.is_new, latest, len(self.entries))
+        latest = None if self.is_new else self.occurrences[-1].id.hex()
+        return GroupActivity(self.title, self.hash, self.is_new, latest, len(self.occurrences))
 
 
-class Plan(msgspec.Struct):
+class WritePlan(msgspec.Struct):
     sequence: int
     """Greater than that of every earlier plan of the project."""
     groups: list[GroupPlan]
 
     def keys(self) -> list[str]:
-        return [entry.key for group in self.groups for entry in group.entries]
+        return [planned.key for group in self.groups for planned in group.occurrences]
 
 
 encode_plan = msgspec.msgpack.Encoder().encode
-decode_plan = msgspec.msgpack.Decoder(Plan).decode
+decode_plan = msgspec.msgpack.Decoder(WritePlan).decode

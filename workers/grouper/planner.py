@@ -14,13 +14,13 @@ from warrener.tracking.storage import ProjectCollections
 
 from .first_payloads import FirstPayloads
 from .occurrence import Occurrence
-from .plan import DailyRow, Entry, GroupPlan, Plan
+from .plan import DailyRow, GroupPlan, PlannedOccurrence, WritePlan
 from .queries import find_all, find_daily_rows, find_present
-from .users import Users, adopt_users, user_key
+from .users import AffectedUsers, backfill_users, user_key
 
 MAX_PLAN_SIZE = 12 * 2**20  # a plan lives in one document, which MongoDB limits to 16 MB
-NOTICE_TITLE_LENGTH = 16_384
-_ENTRY_OVERHEAD = 400
+MAX_NOTIFIED_TITLE = 16_384
+_OCCURRENCE_OVERHEAD = 400
 _GROUP_FIELDS = ("_id", "groupHash", "taskKey", "totalCount", "knownCount", "marks.ignored")
 
 
@@ -32,7 +32,7 @@ class Planner:
         project: Project,
         collections: ProjectCollections,
         first_payloads: FirstPayloads,
-        users: Users,
+        users: AffectedUsers,
     ) -> None:
         self.settled: dict[str, str | None] = {}
         """The task keys that need no plan: stored already, or refused for the given reason."""
@@ -46,7 +46,7 @@ class Planner:
         self._planned: dict[str, GroupPlan] = {}
         self._rows: dict[tuple[str, int], Document] = {}
 
-    async def plan(self, occurrences: list[Occurrence], sequence: int) -> Plan:
+    async def plan(self, occurrences: list[Occurrence], sequence: int) -> WritePlan:
         """Occurrences that do not fit are left for the next plan."""
         await self._read(occurrences)
         seen, room = set(self.settled), MAX_PLAN_SIZE
@@ -56,9 +56,9 @@ class Planner:
             seen.add(occurrence.key)
             id = ObjectId()
             document = bson.encode(self._document(occurrence, id))
-            size = len(document) + _ENTRY_OVERHEAD
+            size = len(document) + _OCCURRENCE_OVERHEAD
             if occurrence.group_hash not in self._planned:
-                size += 4 * min(len(occurrence.title), NOTICE_TITLE_LENGTH)
+                size += 4 * min(len(occurrence.title), MAX_NOTIFIED_TITLE)
             if size > MAX_PLAN_SIZE:
                 self.settled[occurrence.key] = (
                     f"as a document the event has {size:,} bytes; the limit is {MAX_PLAN_SIZE:,}"
@@ -68,7 +68,7 @@ class Planner:
             else:
                 self._add(occurrence, id.binary, document)
         await self._leave_out_counted_users()
-        return Plan(sequence, list(self._planned.values()))
+        return WritePlan(sequence, list(self._planned.values()))
 
     async def _read(self, occurrences: list[Occurrence]) -> None:
         events = self._collections.events
@@ -91,7 +91,7 @@ class Planner:
                 continue
             self._stored[hash], self._firsts[hash] = group, first
             if hash in with_users and group.get("knownCount") != group.get("totalCount"):
-                await adopt_users(self._collections, group, first)
+                await backfill_users(self._collections, group, first)
 
     def _document(self, occurrence: Occurrence, id: ObjectId) -> Document:
         document = {
@@ -114,18 +114,20 @@ class Planner:
 
     def _first_payload(self, hash: str) -> Payload | None:
         if hash not in self._firsts and hash in self._planned:
-            founding = bson.decode(self._planned[hash].entries[0].document)
-            self._firsts[hash] = from_stored(founding["payload"])
+            original = bson.decode(self._planned[hash].occurrences[0].document)
+            self._firsts[hash] = from_stored(original["payload"])
         return self._firsts.get(hash)
 
     def _add(self, occurrence: Occurrence, id: bytes, document: bytes) -> None:
         group = self._planned.get(occurrence.group_hash) or self._add_group(occurrence, id)
         row = group.rows.get(occurrence.day) or self._add_row(group, occurrence.day)
-        entry = Entry(occurrence.key, id, document, occurrence.timestamp, occurrence.day)
+        planned = PlannedOccurrence(
+            occurrence.key, id, document, occurrence.timestamp, occurrence.day
+        )
         if occurrence.user_id:
-            entry.group_user = user_key(group.id, occurrence.user_id)
-            entry.day_user = user_key(row.id, occurrence.user_id)
-        group.entries.append(entry)
+            planned.group_user = user_key(group.id, occurrence.user_id)
+            planned.day_user = user_key(row.id, occurrence.user_id)
+        group.occurrences.append(planned)
 
     def _add_group(self, occurrence: Occurrence, id_if_new: bytes) -> GroupPlan:
         stored = self._stored.get(occurrence.group_hash, {})
@@ -134,7 +136,7 @@ class Planner:
             id=stored["_id"].binary if stored else id_if_new,
             hash=occurrence.group_hash,
             is_new=not stored,
-            title=occurrence.title[:NOTICE_TITLE_LENGTH],
+            title=occurrence.title[:MAX_NOTIFIED_TITLE],
             notify=notify,
         )
         return group
@@ -150,11 +152,13 @@ class Planner:
 
     async def _leave_out_counted_users(self) -> None:
         groups = [group for group in self._planned.values() if not group.is_new]
-        entries = [entry for group in groups for entry in group.entries if entry.group_user]
-        keys = {key for entry in entries for key in (entry.group_user, entry.day_user) if key}
+        occurrences = [o for group in groups for o in group.occurrences if o.group_user]
+        keys = {
+            key for planned in occurrences for key in (planned.group_user, planned.day_user) if key
+        }
         counted = await self._users.counted(keys)
-        for entry in entries:
-            if entry.group_user in counted:
-                entry.group_user = None
-            if entry.day_user in counted:
-                entry.day_user = None
+        for planned in occurrences:
+            if planned.group_user in counted:
+                planned.group_user = None
+            if planned.day_user in counted:
+                planned.day_user = None

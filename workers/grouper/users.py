@@ -29,7 +29,7 @@ def user_record(key: str, project_id: str, group_id: ObjectId, day: int | None =
     return {"_id": key, "projectId": project_id, "groupId": group_id, "day": day}
 
 
-class Users:
+class AffectedUsers:
     """The collection. What many projects ask of it at one time takes one round trip."""
 
     def __init__(self, collection: Collection) -> None:
@@ -51,14 +51,14 @@ class Users:
         await asyncio.gather(self._reads.close(), self._inserts.close())
 
 
-async def adopt_users(collections: ProjectCollections, group: Document, first: Payload) -> None:
+async def backfill_users(collections: ProjectCollections, group: Document, first: Payload) -> None:
     """Record the users of the occurrences that another grouper than ours stored. No count moves."""
     id, hash = group["_id"], group["groupHash"]
     rows = await find_daily_rows(collections.daily, [hash])
 
-    async def record(visits: set[tuple[str | None, int | None]]) -> None:
+    async def record(user_days: set[tuple[str | None, int | None]]) -> None:
         records = {}
-        for user_id, day in visits:
+        for user_id, day in user_days:
             if user_id is None:
                 continue
             key = user_key(id.binary, user_id)
@@ -68,9 +68,9 @@ async def adopt_users(collections: ProjectCollections, group: Document, first: P
                 records[key] = user_record(key, collections.id, id, day)
         await insert_all(collections.users, list(records.values()))
 
-    founding = await collections.events.find_one({"_id": id}, {"timestamp": 1, "taskKey": 1})
-    if founding and "taskKey" not in founding:
-        await record({(user_id_of(first), _day(founding))})
+    original = await collections.events.find_one({"_id": id}, {"timestamp": 1, "taskKey": 1})
+    if original and "taskKey" not in original:
+        await record({(user_id_of(first), _day(original))})
     cursor = collections.repetitions.find(
         {"groupHash": hash, "taskKey": {"$exists": False}},
         {"delta": 1, "timestamp": 1, "payload.user": 1, "payload.timestamp": 1},

@@ -10,11 +10,11 @@ from pymongo.errors import PyMongoError
 
 from warrener import BatchWorker, CriticalError, Message, NonCriticalError, Task
 from warrener.stores.outages import is_outage
-from warrener.tracking.events import NOTIFIER, Event, Notice
+from warrener.tracking.events import NOTIFIER, Event, GroupUpdate
 from warrener.tracking.projects import Project, find_projects
 from warrener.tracking.storage import (
     EVENTS_DATABASE,
-    TURNS,
+    LEASES,
     USERS,
     ProjectCollections,
     ensure_indexes,
@@ -22,16 +22,16 @@ from warrener.tracking.storage import (
 
 from .chart import Chart
 from .first_payloads import FirstPayloads
+from .lease import LeaseStore, ProjectLease
 from .occurrence import Occurrence
-from .plan import Plan
+from .patterns import PatternGrouper
+from .plan import WritePlan
 from .planner import Planner
-from .routing import Router
-from .turn import Turn, Turns
-from .users import Users
-from .writer import Writer
+from .users import AffectedUsers
+from .writer import PlanWriter
 
 PROJECTS_AT_ONCE = 64
-FRUITLESS_TURNS = 3  # before the tasks go back to the queue
+MAX_STALLED_PLANS = 3  # before the tasks go back to the queue
 
 EventTask = Task[Event[dict[str, Any]]]
 
@@ -51,13 +51,13 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
         self._indexed: TTLCache[str, bool] = TTLCache(maxsize=100_000, ttl=3600)
         self._slots = asyncio.Semaphore(PROJECTS_AT_ONCE)
         self._first_payloads = FirstPayloads()
-        self._turns = Turns(self._database[TURNS])
-        self._users = Users(self._database[USERS])
-        self._router = Router(self.logger)
+        self._leases = LeaseStore(self._database[LEASES])
+        self._users = AffectedUsers(self._database[USERS])
+        self._patterns = PatternGrouper(self.logger)
         self._chart = Chart(self.redis, self.logger)
 
     async def teardown(self) -> None:
-        await asyncio.gather(self._chart.close(), self._turns.close(), self._users.close())
+        await asyncio.gather(self._chart.close(), self._leases.close(), self._users.close())
 
     async def handle_batch(self, tasks: list[EventTask]) -> None:
         by_project: dict[str, list[Occurrence]] = defaultdict(list)
@@ -71,7 +71,7 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
         try:
             projects = await find_projects(self.db, by_project)
         except PyMongoError as error:
-            raise _retried(error) from None
+            raise _as_retryable(error) from None
         await asyncio.gather(
             *(self._store(projects.get(id, Project(id)), each) for id, each in by_project.items())
         )
@@ -79,50 +79,50 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
     async def _store(self, project: Project, waiting: list[Occurrence]) -> None:
         """Never raises: that would run other projects' tasks again, and some have no id."""
         collections = ProjectCollections(self._database, project.id)
-        fruitless = 0
+        stalled = 0
         try:
             async with self._slots:
                 await self._ensure_indexes(project, collections)
                 while waiting:
-                    settled = await self._take_turn(project, collections, waiting)
-                    fruitless = 0 if settled else fruitless + 1
-                    if fruitless == FRUITLESS_TURNS:
+                    settled = await self._run_plan(project, collections, waiting)
+                    stalled = 0 if settled else stalled + 1
+                    if stalled == MAX_STALLED_PLANS:
                         raise CriticalError("the project's groups keep changing under the grouper")
                     waiting = _settle(waiting, settled)
         except Exception as error:
-            failure = _retried(error) if isinstance(error, PyMongoError) else error
+            failure = _as_retryable(error) if isinstance(error, PyMongoError) else error
             for occurrence in waiting:
                 occurrence.task.fail(failure)
 
-    async def _take_turn(
+    async def _run_plan(
         self, project: Project, collections: ProjectCollections, waiting: list[Occurrence]
     ) -> dict[str, str | None]:
         """Carry out one plan. Return the task keys it settled, each with any reason to refuse."""
         settled: dict[str, str | None] = {}
-        async with Turn(self._turns, project.id) as turn:
-            if (plan := turn.unfinished_plan) is None:
-                await self._router.route(project, collections.events, waiting)
+        async with ProjectLease(self._leases, project.id) as lease:
+            if (plan := lease.unfinished_plan) is None:
+                await self._patterns.assign(project, collections.events, waiting)
                 planner = Planner(project, collections, self._first_payloads, self._users)
-                plan = await planner.plan(waiting, turn.next_sequence)
+                plan = await planner.plan(waiting, lease.next_sequence)
                 settled |= planner.settled
-                if plan.groups and not await turn.commit(plan):
+                if plan.groups and not await lease.commit(plan):
                     return settled
-            writer = Writer(collections, self._users, self.logger)
+            writer = PlanWriter(collections, self._users, self.logger)
             written = await writer.write(plan)
             await self._notify(project, written)
-            await turn.finish()
-            if turn.unfinished_plan is None:  # else its maker may be alive, and add it too
+            await lease.finish()
+            if lease.unfinished_plan is None:  # else its maker may be alive, and add it too
                 self._chart.add(project.id, len(written.keys()))
         return settled | writer.refused | dict.fromkeys(written.keys())
 
-    async def _notify(self, project: Project, plan: Plan) -> None:
+    async def _notify(self, project: Project, plan: WritePlan) -> None:
         """A plan that is carried out twice sends the same ids twice."""
         parent = Task(None, Message(b""))  # a failure is this project's, not the whole batch's
         for group in plan.groups:
             if group.notify:
-                notice = Notice(project.id, group.activity())
+                update = GroupUpdate(project.id, group.activity())
                 id = f"{project.id}:{plan.sequence}:{group.id.hex()}"
-                _ = self.add_task(NOTIFIER, notice, id=id, parent=parent)
+                _ = self.add_task(NOTIFIER, update, id=id, parent=parent)
         await parent.confirmed()
         if parent.error:
             raise CriticalError(f"cannot tell the notifier: {parent.error}")
@@ -143,6 +143,6 @@ def _settle(occurrences: list[Occurrence], settled: dict[str, str | None]) -> li
     return [occurrence for occurrence in occurrences if occurrence.key not in settled]
 
 
-def _retried(error: PyMongoError) -> Exception:
+def _as_retryable(error: PyMongoError) -> Exception:
     """A full disk or a missing right is no fault of the events, so they wait it out."""
     return error if is_outage(error) else CriticalError(f"MongoDB failed: {str(error)[:300]}")

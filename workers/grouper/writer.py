@@ -18,14 +18,14 @@ from structlog.typing import FilteringBoundLogger
 from warrener.db import Collection, Document
 from warrener.tracking.storage import ProjectCollections
 
-from .plan import Entry, GroupPlan, Plan
+from .plan import GroupPlan, PlannedOccurrence, WritePlan
 from .queries import DUPLICATE_KEY, find_present, insert_all, refusals_in
-from .users import Users, user_record
+from .users import AffectedUsers, user_record
 
 
-class Writer:
+class PlanWriter:
     def __init__(
-        self, collections: ProjectCollections, users: Users, logger: FilteringBoundLogger
+        self, collections: ProjectCollections, users: AffectedUsers, logger: FilteringBoundLogger
     ) -> None:
         self.refused: dict[str, str] = {}
         """Why MongoDB will never take an occurrence, by task key."""
@@ -33,7 +33,7 @@ class Writer:
         self._users = users
         self._logger = logger
 
-    async def write(self, plan: Plan) -> Plan:
+    async def write(self, plan: WritePlan) -> WritePlan:
         """Return the part of the plan that is now stored."""
         groups = await self._insert_groups(plan.groups)
         groups = await self._insert_repetitions(groups)
@@ -42,47 +42,51 @@ class Writer:
         # else has deleted the group already, and we notice.
         deleted = await self._count_groups(groups, plan.sequence)
         if deleted:
-            await self._withdraw([group for group in groups if group.id in deleted], plan.sequence)
-        return Plan(plan.sequence, [group for group in groups if group.id not in deleted])
+            await self._roll_back([group for group in groups if group.id in deleted], plan.sequence)
+        return WritePlan(plan.sequence, [group for group in groups if group.id not in deleted])
 
     async def _insert_groups(self, groups: list[GroupPlan]) -> list[GroupPlan]:
-        firsts = [group.entries[0] for group in groups if group.is_new]
+        firsts = [group.occurrences[0] for group in groups if group.is_new]
         failed = await self._insert(self._collections.events, firsts)
         return [group for group in groups if group.id not in failed]
 
     async def _insert_repetitions(self, groups: list[GroupPlan]) -> list[GroupPlan]:
-        repetitions = [entry for group in groups for entry in group.repetitions]
+        repetitions = [each for group in groups for each in group.repetitions]
         if failed := await self._insert(self._collections.repetitions, repetitions):
             groups = [
-                replace(group, entries=[each for each in group.entries if each.id not in failed])
+                replace(
+                    group, occurrences=[each for each in group.occurrences if each.id not in failed]
+                )
                 for group in groups
             ]
-        return [group for group in groups if group.entries]
+        return [group for group in groups if group.occurrences]
 
-    async def _insert(self, collection: Collection, entries: list[Entry]) -> set[bytes]:
-        refusals = await insert_all(collection, [RawBSONDocument(e.document) for e in entries])
+    async def _insert(
+        self, collection: Collection, occurrences: list[PlannedOccurrence]
+    ) -> set[bytes]:
+        refusals = await insert_all(collection, [RawBSONDocument(e.document) for e in occurrences])
         for index, why in refusals.items():
             if why != DUPLICATE_KEY:  # Hawk's grouper made the group first; the next plan joins it
-                self.refused[entries[index].key] = f"MongoDB refused the event: {why}"
-        return {entries[index].id for index in refusals}
+                self.refused[occurrences[index].key] = f"MongoDB refused the event: {why}"
+        return {occurrences[index].id for index in refusals}
 
     async def _count_days(self, groups: list[GroupPlan], sequence: int) -> None:
         inserts, updates = [], []
         for group in groups:
-            for day, entries in _by_day(group.entries).items():
-                row, last = group.rows[day], max(reversed(entries), key=lambda e: e.timestamp)
+            for day, occurrences in _by_day(group.occurrences).items():
+                row, last = group.rows[day], max(reversed(occurrences), key=lambda e: e.timestamp)
                 counts = {
-                    "count": len(entries),
-                    "affectedUsers": len({e.day_user for e in entries if e.day_user}),
+                    "count": len(occurrences),
+                    "affectedUsers": len({e.day_user for e in occurrences if e.day_user}),
                 }
                 latest = {
                     "lastRepetitionTime": last.timestamp,
                     "lastRepetitionId": None if last.id == group.id else ObjectId(last.id),
                 }
                 if row.is_new:
-                    place = {"groupHash": group.hash, "groupingTimestamp": day}
+                    key = {"groupHash": group.hash, "groupingTimestamp": day}
                     inserts.append(
-                        {"_id": ObjectId(row.id), **place, **counts, **latest, "sequence": sequence}
+                        {"_id": ObjectId(row.id), **key, **counts, **latest, "sequence": sequence}
                     )
                 else:
                     is_late = last.timestamp < row.last_time
@@ -100,9 +104,9 @@ class Writer:
         updates = []
         for group in groups:
             if repetitions := group.repetitions:
-                users = {entry.group_user for entry in repetitions if entry.group_user}
+                users = {planned.group_user for planned in repetitions if planned.group_user}
                 if group.is_new:
-                    users -= {group.entries[0].group_user}
+                    users -= {group.occurrences[0].group_user}
                 counts = {
                     "totalCount": len(repetitions),
                     "knownCount": len(repetitions),
@@ -114,9 +118,9 @@ class Writer:
         ids = {ObjectId(group.id) for group in groups}
         return {id.binary for id in ids - await find_present(self._collections.events, "_id", ids)}
 
-    async def _withdraw(self, groups: list[GroupPlan], sequence: int) -> None:
+    async def _roll_back(self, groups: list[GroupPlan], sequence: int) -> None:
         """Leave no orphans. The next plan stores these occurrences as a new group."""
-        repetitions = [ObjectId(entry.id) for group in groups for entry in group.repetitions]
+        repetitions = [ObjectId(each.id) for group in groups for each in group.repetitions]
         rows = [ObjectId(row.id) for group in groups for row in group.rows.values()]
         ids = [ObjectId(group.id) for group in groups]
         await self._collections.daily.delete_many({"_id": {"$in": rows}, "sequence": sequence})
@@ -152,15 +156,15 @@ def _add_once(id: bytes, sequence: int, counts: dict[str, int], fields: Document
     )
 
 
-def _by_day(entries: list[Entry]) -> dict[int, list[Entry]]:
+def _by_day(occurrences: list[PlannedOccurrence]) -> dict[int, list[PlannedOccurrence]]:
     by_day = defaultdict(list)
-    for entry in entries:
-        by_day[entry.day].append(entry)
+    for planned in occurrences:
+        by_day[planned.day].append(planned)
     return by_day
 
 
 def _user_records(project_id: str, group: GroupPlan) -> Iterator[Document]:
-    days: dict[str, int | None] = {e.group_user: None for e in group.entries if e.group_user}
-    days |= {entry.day_user: entry.day for entry in group.entries if entry.day_user}
+    days: dict[str, int | None] = {e.group_user: None for e in group.occurrences if e.group_user}
+    days |= {planned.day_user: planned.day for planned in group.occurrences if planned.day_user}
     id = ObjectId(group.id)
     return (user_record(key, project_id, id, day) for key, day in days.items())

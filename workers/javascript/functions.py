@@ -31,7 +31,7 @@ _NAMING_FIELDS = {
 }
 
 
-class Functions:
+class FunctionNames:
     """A source that is too large, or too slow to parse, has no names and a size of 0."""
 
     def __init__(self, file: str, code: bytes) -> None:

@@ -14,34 +14,34 @@ from structlog.typing import FilteringBoundLogger
 from symbolic.sourcemap import SourceMapTokenMatch
 
 from warrener.db import Mongo
-from warrener.tracking.releases import LONGEST_NAME, map_entries
+from warrener.tracking.releases import LONGEST_NAME, listed_maps
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
-from .scripts import Scripts
-from .shelf import Shelf
-from .source import Source
+from .scripts import ScriptIndex
+from .sized_cache import SizedCache
+from .source import SourceFile
 from .source_map import InvalidMapError, SourceMap
 
-RELEASE_SECONDS = 2  # how soon an upload takes effect
+RELEASE_TTL = 2  # how soon an upload takes effect
 MAX_FRAMES = 250
 
 Frame = dict[str, Any]
-Place = tuple[bytes, int, int]
+Position = tuple[bytes, int, int]
 """The id of a map's file, and a line and a column in its script, counted from 0."""
 
 _BYTES_PER_FRAME = 700
 _PARSES_AT_ONCE = 2
 
 
-class Mapper:
+class FrameMapper:
     """A new upload gets a new file id, so only a release's list of maps can go stale."""
 
     def __init__(self, db: Callable[[], Mongo], logger: FilteringBoundLogger, size: int) -> None:
         self._db = db
         self._logger = logger
-        self._releases = Shelf(size // 16, ttl=RELEASE_SECONDS)
-        self._frames: LRUCache[Place, Frame] = LRUCache(size // 8, _size_of)
-        self._files = Shelf(size - size // 8 - size // 16)
+        self._releases = SizedCache(size // 16, ttl=RELEASE_TTL)
+        self._frames: LRUCache[Position, Frame] = LRUCache(size // 8, _size_of)
+        self._files = SizedCache(size - size // 8 - size // 16)
         self._parsing = asyncio.Semaphore(_PARSES_AT_ONCE)
 
     async def restore(self, project_id: str, release: str, backtrace: list[Any]) -> None:
@@ -55,14 +55,14 @@ class Mapper:
             self._releases.discard(key)
             await self._restore(await self._releases.get(key, load), lost)
 
-    async def _restore(self, scripts: Scripts, frames: list[Frame]) -> list[Frame]:
+    async def _restore(self, scripts: ScriptIndex, frames: list[Frame]) -> list[Frame]:
         """Return the frames whose map is no longer stored."""
         unknown: defaultdict[ObjectId, list[Frame]] = defaultdict(list)
         for frame in frames:
             if (id := scripts.map_of(frame["file"])) is None:
                 continue
             try:
-                frame.update(self._frames[_place(id, frame)])
+                frame.update(self._frames[_position(id, frame)])
             except KeyError:
                 unknown[id].append(frame)
         lost = []
@@ -77,22 +77,22 @@ class Mapper:
         source_map = await self._files.get(str(id), partial(self._load_map, id))
         if source_map is None:
             return
-        sources: dict[int | None, Source] = {}  # held, in case the shelf is too small for all
+        sources: dict[int | None, SourceFile] = {}  # held, in case the shelf is too small for all
         for frame in frames:
-            place = _place(id, frame)
+            position = _position(id, frame)
             original = {}
-            if token := source_map.find(*place[1:]):
+            if token := source_map.find(*position[1:]):
                 if token.src_id not in sources:
                     load = partial(self._load_source, source_map, token)
                     sources[token.src_id] = await self._files.get(f"{id}/{token.src_id}", load)
                 original = _original(token, sources[token.src_id])
-            self._frames[place] = original
+            self._frames[position] = original
             frame.update(original)
 
-    async def _load_release(self, project_id: str, release: str) -> Scripts:
+    async def _load_release(self, project_id: str, release: str) -> ScriptIndex:
         releases = self._db().database(EVENTS_DATABASE)[RELEASES]
         found = await releases.find_one({"projectId": project_id, "release": release}, {"files": 1})
-        return Scripts(map_entries(found))
+        return ScriptIndex(listed_maps(found))
 
     async def _load_map(self, id: ObjectId) -> SourceMap | None:
         async with self._parsing:
@@ -109,9 +109,9 @@ class Mapper:
                 )
                 return None
 
-    async def _load_source(self, source_map: SourceMap, token: SourceMapTokenMatch) -> Source:
-        def load() -> Source:
-            return Source(token.src or "", source_map.text_of(token.src_id or 0) or "")
+    async def _load_source(self, source_map: SourceMap, token: SourceMapTokenMatch) -> SourceFile:
+        def load() -> SourceFile:
+            return SourceFile(token.src or "", source_map.text_of(token.src_id or 0) or "")
 
         async with self._parsing:
             return await asyncio.to_thread(load)
@@ -124,12 +124,12 @@ def _has_position(frame: Any) -> bool:
     return type(line) is int and type(column) is int and 0 < line < 2**31 and 0 <= column < 2**31
 
 
-def _place(id: ObjectId, frame: Frame) -> Place:
+def _position(id: ObjectId, frame: Frame) -> Position:
     # Stack traces count lines and columns from 1.
     return id.binary, frame["line"] - 1, max(frame["column"] - 1, 0)
 
 
-def _original(token: SourceMapTokenMatch, source: Source) -> Frame:
+def _original(token: SourceMapTokenMatch, source: SourceFile) -> Frame:
     line, column = token.src_line, token.src_col
     excerpt = source.excerpt(line)
     original = {

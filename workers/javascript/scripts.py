@@ -10,32 +10,32 @@ from warrener.tracking.releases import LONGEST_NAME
 
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
 _RELATIVE = re.compile(r"^(?:[.~]*/)+")
-_MAX_REMEMBERED = 32
+_MAX_CACHED = 32
 
 
-class Scripts:
+class ScriptIndex:
     """Matches whole path segments, so the map of `app.js` is not used for `vendor-app.js`."""
 
-    def __init__(self, entries: list[Document]) -> None:
+    def __init__(self, maps: list[Document]) -> None:
         self._maps: dict[str, ObjectId] = {}
         self._found: dict[str, ObjectId | None] = {}
         # Hawk's field goes first. An upload's name tells `a/index.js` from `b/index.js`.
         for field in ("originFileName", "mapFileName"):
-            for entry in entries:
-                if isinstance(name := entry.get(field), str):
+            for listed in maps:
+                if isinstance(name := listed.get(field), str):
                     path = _RELATIVE.sub("", _path_of(name)).removesuffix(".map")
                     for known_as in (_RELATIVE.sub("", name), path, f"{path}.js"):
-                        self._maps.setdefault(known_as, entry["_id"])
+                        self._maps.setdefault(known_as, listed["_id"])
         self._maps.pop("", None)
-        remembered = _MAX_REMEMBERED * LONGEST_NAME if self._maps else 0
-        self.size = 4 * LONGEST_NAME + remembered + sum(len(name) + 150 for name in self._maps)
+        cached = _MAX_CACHED * LONGEST_NAME if self._maps else 0
+        self.size = 4 * LONGEST_NAME + cached + sum(len(name) + 150 for name in self._maps)
 
     def map_of(self, file: str) -> ObjectId | None:
         if not self._maps:
             return None
         file = file[:LONGEST_NAME]
         if file not in self._found:
-            if len(self._found) == _MAX_REMEMBERED:
+            if len(self._found) == _MAX_CACHED:
                 self._found.clear()
             self._found[file] = self._longest_match(file) or self._longest_match(_path_of(file))
         return self._found[file]

@@ -3,7 +3,7 @@
 import re
 from array import array
 
-from .functions import Functions
+from .functions import FunctionNames
 
 CONTEXT_LINES = 5
 _LONGEST_LINE = 400  # in bytes; the grouper shortens lines further, once it has masked them
@@ -11,7 +11,7 @@ _LONGEST_LINE = 400  # in bytes; the grouper shortens lines further, once it has
 _LINE_BREAK = re.compile(rb"\r\n?|\n|\xe2\x80[\xa8\xa9]")
 
 
-class Source:
+class SourceFile:
     """Making one takes long enough to need a thread. Lines and columns count from 0."""
 
     def __init__(self, name: str, text: str) -> None:
@@ -22,7 +22,7 @@ class Source:
             self._starts.append(line_break.end())
         self._ends.append(len(code))
         self._lines = len(self._starts) - (self._starts[-1] == len(code))
-        self._functions = Functions(name, code)
+        self._functions = FunctionNames(name, code)
         self.size = 1000 + len(code) + 8 * self._lines + self._functions.size
 
     def excerpt(self, line: int) -> list[dict[str, int | str]]:

@@ -85,7 +85,7 @@ class SourceMap:
         mappings = len(self._view)
         # Reading all of a large map from Python would take seconds. `find` checks what it uses.
         sample = range(0, mappings, mappings // _SAMPLED_MAPPINGS + 1)
-        if not all(_is_sound(self._view[index]) for index in sample):
+        if not all(_is_valid(self._view[index]) for index in sample):
             raise InvalidMapError("it has a position that is negative or too large")
         names = sum(len(part.names) + len(part.sources or ()) for part in parts)
         self.size = len(content) + mappings * _BYTES_PER_MAPPING + names * _BYTES_PER_NAME
@@ -93,7 +93,7 @@ class SourceMap:
     def find(self, line: int, column: int) -> SourceMapTokenMatch | None:
         """The mapping that covers a position: the last on its line that starts at or before it."""
         token = self._view.lookup(line, column)
-        is_found = token and token.dst_line == line and token.src and _is_sound(token)
+        is_found = token and token.dst_line == line and token.src and _is_valid(token)
         return token if is_found else None
 
     def text_of(self, source_id: int) -> str | None:
@@ -104,6 +104,6 @@ def _count_mappings(mappings: str) -> int:
     return mappings.count(",") + mappings.count(";")
 
 
-def _is_sound(token: SourceMapTokenMatch) -> bool:
+def _is_valid(token: SourceMapTokenMatch) -> bool:
     has_no_source = token.src_id is None or token.src_id >= _LIMIT
     return token.dst_col < _LIMIT and (has_no_source or max(token.src_line, token.src_col) < _LIMIT)

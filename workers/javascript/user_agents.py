@@ -12,10 +12,10 @@ class UserAgents:
     def __init__(self) -> None:
         browsers, systems, _devices = load_lazy_builtins()
         self._resolve = Resolver((browsers, systems, []))
-        self._remembered = lru_cache(maxsize=1024)(self._describe)
+        self._cached = lru_cache(maxsize=1024)(self._describe)
 
     def describe(self, header: str) -> dict[str, str]:
-        return self._remembered(header[:_LONGEST_HEADER])
+        return self._cached(header[:_LONGEST_HEADER])
 
     def _describe(self, header: str) -> dict[str, str]:
         found = self._resolve(header, Domain.USER_AGENT | Domain.OS)

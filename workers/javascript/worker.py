@@ -5,23 +5,23 @@ import msgspec
 
 from warrener.protocol import payloads
 from warrener.tracking.cleanup import as_text
-from warrener.tracking.entry import EntryWorker
+from warrener.tracking.event_worker import EventWorker
 from warrener.tracking.events import Event
 
-from .mapper import Mapper
+from .mapper import FrameMapper
 from .user_agents import UserAgents
 
 _decode: payloads.Decoder[dict[str, Any]] = payloads.Decoder(dict[str, Any])
 
 
-class JavaScriptWorker(EntryWorker):
+class JavaScriptWorker(EventWorker):
     """Maps minified frames back to their sources, and names the browser."""
 
     type = "errors/javascript"
 
     async def setup(self) -> None:
         megabytes = self.env.integer("SOURCE_MAP_CACHE_MB", 256, minimum=1)
-        self._mapper = Mapper(lambda: self.db, self.logger, megabytes * 2**20)
+        self._mapper = FrameMapper(lambda: self.db, self.logger, megabytes * 2**20)
         self._user_agents = await asyncio.to_thread(UserAgents)
 
     async def prepare(self, event: Event[msgspec.Raw]) -> Event[Any]:

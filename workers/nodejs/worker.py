@@ -1,7 +1,7 @@
-from warrener.tracking.entry import EntryWorker
+from warrener.tracking.event_worker import EventWorker
 
 
-class NodejsWorker(EntryWorker):
+class NodejsWorker(EventWorker):
     """Passes on the events of Node.js catchers."""
 
     type = "errors/nodejs"

@@ -10,7 +10,7 @@ from warrener.tracking.projects import CHANNELS
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=10**13)]
 
 
-class Rule(msgspec.Struct, rename="camel"):
+class AlertRule(msgspec.Struct, rename="camel"):
     id: str = msgspec.field(name="_id")
     what_to_receive: Literal["ONLY_NEW", "SEEN_MORE"]
     channels: dict[str, dict[str, Any] | None] = {}
@@ -34,13 +34,13 @@ class Rule(msgspec.Struct, rename="camel"):
         on = (name for name in CHANNELS if (self.channels.get(name) or {}).get("isEnabled"))
         return [f"sender/{name}" for name in on]
 
-    def covers(self, title: str) -> bool:
+    def matches(self, title: str) -> bool:
         if self.including and not any(word in title for word in self.including):
             return False
         return not self.excluding or not any(map(title.lower().__contains__, self.excluding))
 
 
-def read_rule(document: Document) -> Rule:
+def read_rule(document: Document) -> AlertRule:
     """Raises msgspec.ValidationError for a rule that cannot be followed."""
     fields = {name: value for name, value in document.items() if value is not None}
     if "_id" in fields:
@@ -48,4 +48,4 @@ def read_rule(document: Document) -> Rule:
     if fields.get("whatToReceive") == "ONLY_NEW":  # whatever these hold does not matter then
         fields.pop("threshold", None)
         fields.pop("thresholdPeriod", None)
-    return msgspec.convert(fields, Rule, strict=False)
+    return msgspec.convert(fields, AlertRule, strict=False)

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from redis.asyncio import Redis
 
-from .rules import Rule
+from .rules import AlertRule
 
 # A window is Hawk's hash, so either notifier can go on from the other's count. Beside it each
-# message leaves a mark with its verdict. Should the message come again, the mark answers for
+# message leaves a mark with its result. Should the message come again, the mark answers for
 # it: nothing is counted twice, and an alert that was decided but not yet sent is decided again.
 _COUNT = """
 local MINUTE, DAY = 60000, 86400000
@@ -18,8 +18,8 @@ local crossings = {}
 
 for i = 1, #KEYS / 2 do
     local window, mark = KEYS[2 * i - 1], KEYS[2 * i]
-    local verdict = redis.call('GET', mark)
-    if not verdict then
+    local result = redis.call('GET', mark)
+    if not result then
         local count = tonumber(ARGV[3 * i - 2])
         local threshold, period = tonumber(ARGV[3 * i - 1]), tonumber(ARGV[3 * i])
         local state = redis.call('HMGET', window, 'timestamp', 'eventsCount')
@@ -33,37 +33,37 @@ for i = 1, #KEYS / 2 do
 
         -- Marks past the threshold are the many, and can no longer change this window.
         local keep = 15 * MINUTE
-        verdict = 'counted'
+        result = 'counted'
         if before + count < threshold then
             keep = math.max(period, DAY)
         elseif before < threshold then
-            verdict, keep = 'crossed', math.max(period, 7 * DAY)
+            result, keep = 'crossed', math.max(period, 7 * DAY)
         end
-        redis.call('SET', mark, verdict, 'PX', whole(keep))
+        redis.call('SET', mark, result, 'PX', whole(keep))
     end
-    if verdict == 'crossed' then crossings[#crossings + 1] = i - 1 end
+    if result == 'crossed' then crossings[#crossings + 1] = i - 1 end
 end
 return crossings
 """
 
 
-class Tally(NamedTuple):
+class Increment(NamedTuple):
     """What one message adds to one rule's count of one group."""
 
     project_id: str
-    rule: Rule
+    rule: AlertRule
     group_hash: str
     message_key: str
     occurrences: int
 
 
-async def count(redis: Redis, tallies: list[Tally]) -> list[int]:
+async def count(redis: Redis, increments: list[Increment]) -> list[int]:
     """Add the tallies, and return the indexes of those that cross their rule's threshold."""
-    if not tallies:
+    if not increments:
         return []
     keys: list[str] = []
     numbers: list[int] = []
-    for project_id, rule, group_hash, message_key, occurrences in tallies:
+    for project_id, rule, group_hash, message_key, occurrences in increments:
         keys += (
             f"{project_id}:{rule.id}:{group_hash}:{rule.threshold_period}:times",
             f"warrener:counted:{rule.id}:{message_key}",

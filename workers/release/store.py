@@ -19,10 +19,10 @@ from pymongo.errors import DuplicateKeyError
 
 from warrener import CriticalError
 from warrener.db import Document, Mongo
-from warrener.tracking.releases import map_entries
+from warrener.tracking.releases import listed_maps
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
-from .upload import Map
+from .upload import MapFile
 
 UNLISTED = "unlisted"
 
@@ -33,50 +33,50 @@ class StoredRelease:
         self._bucket = db.bucket(RELEASES, EVENTS_DATABASE)
         self._key = {"projectId": project_id, "release": name}
 
-    async def save(self, commits: list[Document], maps: list[Map]) -> None:
+    async def save(self, commits: list[Document], maps: list[MapFile]) -> None:
         """Without commits, those already stored stay."""
-        entries = [
+        uploads = [
             {"_id": ObjectId(), "mapFileName": each.name, "originFileName": each.origin}
             for each in maps
         ]
-        await self._claim(commits, entries)
+        await self._claim(commits, uploads)
         if not maps:
             return
-        for entry, each in zip(entries, maps, strict=True):
-            await self._bucket.upload_from_stream_with_id(entry["_id"], each.name, each.content)
-        while (unwanted := await self._list(entries)) is None:
+        for listed, each in zip(uploads, maps, strict=True):
+            await self._bucket.upload_from_stream_with_id(listed["_id"], each.name, each.content)
+        while (unwanted := await self._list(uploads)) is None:
             pass  # another upload changed the release meanwhile, so one of us made progress
         await self._discard(unwanted)
 
-    async def _claim(self, commits: list[Document], entries: list[Document]) -> None:
+    async def _claim(self, commits: list[Document], uploads: list[Document]) -> None:
         update: Document = {"$setOnInsert": {"files": []}}
         if commits:
             update["$set"] = {"commits": commits}
         else:
             update["$setOnInsert"]["commits"] = []
-        if entries:
-            update["$push"] = {UNLISTED: {"$each": entries}}
+        if uploads:
+            update["$push"] = {UNLISTED: {"$each": uploads}}
         try:
             await self._releases.update_one(self._key, update, upsert=True)
         except DuplicateKeyError:  # another upload has just created it
             await self._releases.update_one(self._key, update, upsert=True)
 
-    async def _list(self, entries: list[Document]) -> list[Document] | None:
+    async def _list(self, uploads: list[Document]) -> list[Document] | None:
         """Return the entries whose files are to be deleted, or None after losing a race."""
         release = await self._releases.find_one(self._key, {"files": 1, UNLISTED: 1})
         if release is None:
-            await self._discard(entries)
+            await self._discard(uploads)
             raise CriticalError("the release was deleted while its maps were being stored")
         unlisted: list[Document] = release.get(UNLISTED, [])
         last_claims = {each["mapFileName"]: each for each in unlisted if not each.get("spent")}
-        winners = {e["mapFileName"]: e for e in entries if last_claims.get(e["mapFileName"]) == e}
+        winners = {e["mapFileName"]: e for e in uploads if last_claims.get(e["mapFileName"]) == e}
         moved = {each["_id"] for each in winners.values()}
-        ours = {each["_id"] for each in entries}
+        ours = {each["_id"] for each in uploads}
 
         files, waiting = [], []
         # Ours count even if no longer claimed: they may have been deleted before we wrote them.
-        spent = {each["_id"]: each for each in entries if each["_id"] not in moved}
-        for each in map_entries(release):
+        spent = {each["_id"]: each for each in uploads if each["_id"] not in moved}
+        for each in listed_maps(release):
             if each.get("mapFileName") in winners:
                 spent[each["_id"]] = each
             else:
@@ -97,8 +97,8 @@ class StoredRelease:
         result = await self._releases.update_one(unchanged, {"$set": lists})
         return list(spent.values()) if result.matched_count else None
 
-    async def _discard(self, entries: list[Document]) -> None:
-        ids = [each["_id"] for each in entries]
+    async def _discard(self, uploads: list[Document]) -> None:
+        ids = [each["_id"] for each in uploads]
         for id in ids:
             with suppress(NoFile):  # its chunks are deleted all the same
                 await self._bucket.delete(id)

@@ -9,7 +9,7 @@ import msgspec
 from warrener.db import Document
 from warrener.errors import InvalidTaskError
 from warrener.protocol import payloads
-from warrener.tracking.events import ProjectId
+from warrener.tracking.events import HexId
 from warrener.tracking.releases import LONGEST_NAME, json_of_map
 
 MAX_FILES = 2000
@@ -30,12 +30,12 @@ class Release(msgspec.Struct):
 
 
 class Upload(msgspec.Struct, rename="camel"):
-    project_id: ProjectId
+    project_id: HexId
     payload: Release
     type: Literal["add-release"] = "add-release"
 
 
-class Map(msgspec.Struct):
+class MapFile(msgspec.Struct):
     name: str
     origin: str
     """The script that it maps."""
@@ -56,7 +56,7 @@ class _Commit(msgspec.Struct):
 _read_header: payloads.Decoder[_MapHeader] = payloads.Decoder(_MapHeader)
 
 
-def read_maps(files: list[File]) -> tuple[list[Map], list[str]]:
+def read_maps(files: list[File]) -> tuple[list[MapFile], list[str]]:
     """Return the maps, one for each name, and the names of the files that are not maps."""
     maps, refused = {}, []
     for file in files:
@@ -69,7 +69,7 @@ def read_maps(files: list[File]) -> tuple[list[Map], list[str]]:
             continue
         if not (isinstance(origin, str) and 0 < len(origin) <= LONGEST_NAME):
             origin = file.name.removesuffix(".map")
-        maps[file.name] = Map(file.name, origin, file.payload)
+        maps[file.name] = MapFile(file.name, origin, file.payload)
     return list(maps.values()), refused
 
 

@@ -18,16 +18,18 @@ class ReleaseWorker(Worker[Upload]):
     simultaneous_tasks = 4  # each holds its maps in memory
 
     async def setup(self) -> None:
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def handle(self, task: Upload) -> None:
         key = task.project_id.lower(), as_text(task.payload.release)
         # Uploads to one release keep their order, so that the later of two maps stays.
-        async with self._turns.setdefault(key, asyncio.Lock()):
+        async with self._locks.setdefault(key, asyncio.Lock()):
             await self._ensure_unique_releases()
-            faults = await self._save(StoredRelease(self.db, *key), task.payload)
-        if faults:
-            raise NonCriticalError(f"the rest of the upload is stored, but {' and '.join(faults)}")
+            problems = await self._save(StoredRelease(self.db, *key), task.payload)
+        if problems:
+            raise NonCriticalError(
+                f"the rest of the upload is stored, but {' and '.join(problems)}"
+            )
 
     async def _ensure_unique_releases(self) -> None:
         for refusal in await ensure_indexes(self.db.database(EVENTS_DATABASE)[RELEASES]):
@@ -35,14 +37,14 @@ class ReleaseWorker(Worker[Upload]):
 
     async def _save(self, stored: StoredRelease, release: Release) -> list[str]:
         """Store all that is sound, and describe what is not."""
-        faults = []
+        problems = []
         try:
             commits = await asyncio.to_thread(read_commits, release.commits)
         except ValueError as error:
             commits = []
-            faults.append(f"its commits are not valid ({error})")
+            problems.append(f"its commits are not valid ({error})")
         maps, refused = await asyncio.to_thread(read_maps, release.files or [])
         if refused:
-            faults.append(f"these files are not JSON objects: {', '.join(refused)}")
+            problems.append(f"these files are not JSON objects: {', '.join(refused)}")
         await stored.save(commits, maps)
-        return faults
+        return problems

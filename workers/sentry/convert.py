@@ -6,7 +6,7 @@ Requests, contexts and breadcrumbs keep their structure, by which the grouper ma
 import re
 from typing import Any
 
-from .fields import Fields, entries, fields, pick, seconds, text
+from .fields import Fields, fields, objects, pick, seconds, text
 from .frames import backtrace_of, frames_of
 from .parameters import hide_parameters
 from .title import logged_text, title_of
@@ -30,12 +30,12 @@ def catcher_type_of(event: Fields) -> str:
 
 
 def payload_of(event: Fields, header: Fields) -> Fields:
-    exceptions = entries(event.get("exception"))
+    exceptions = objects(event.get("exception"))
     shown = _owner_of_backtrace(event, exceptions)
     addons: Fields = {"sentry": pick(event, _ADDONS)}
     for name in ("message", "logentry"):
-        if "params" in (entry := fields(event.get(name))):
-            addons["sentry"][name] = hide_parameters(entry, "params", logged_text(entry))
+        if "params" in (record := fields(event.get(name))):
+            addons["sentry"][name] = hide_parameters(record, "params", logged_text(record))
     if len(exceptions) > 1:
         chain = [_chained(each, each is shown) for each in exceptions[:MAX_EXCEPTIONS]]
         addons["sentry"]["exceptions"] = chain
@@ -60,7 +60,7 @@ def _owner_of_backtrace(event: Fields, exceptions: list[Fields]) -> Fields:
     for owner in (*exceptions, event):
         if frames_of(owner):
             return owner
-    threads = [thread for thread in entries(event.get("threads")) if frames_of(thread)]
+    threads = [thread for thread in objects(event.get("threads")) if frames_of(thread)]
     return max(threads, key=lambda t: (bool(t.get("crashed")), bool(t.get("current"))), default={})
 
 
@@ -87,7 +87,7 @@ def _user_agent(event: Fields) -> Any:
 
 
 def _breadcrumbs(event: Fields) -> list[Fields]:
-    return [_breadcrumb(each) for each in entries(event.get("breadcrumbs"))[-MAX_BREADCRUMBS:]]
+    return [_breadcrumb(each) for each in objects(event.get("breadcrumbs"))[-MAX_BREADCRUMBS:]]
 
 
 def _breadcrumb(crumb: Fields) -> Fields:

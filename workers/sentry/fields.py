@@ -15,7 +15,7 @@ def fields(value: Any) -> Fields:
     return value if type(value) is dict else {}
 
 
-def entries(value: Any) -> list[Fields]:
+def objects(value: Any) -> list[Fields]:
     """The objects in a list, which SDKs send either bare or as `{"values": [...]}`."""
     if type(value) is dict:
         value = value.get("values")

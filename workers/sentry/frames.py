@@ -9,7 +9,7 @@ import msgspec
 from warrener.masking import mask
 from warrener.tracking.cleanup import as_text
 
-from .fields import Fields, entries, fields, text
+from .fields import Fields, fields, objects, text
 
 INNERMOST_FRAMES = 200
 OUTERMOST_FRAMES = 50
@@ -25,7 +25,7 @@ class SourceLine(msgspec.Struct, gc=False):
 
 def frames_of(owner: Fields) -> list[Fields]:
     """The frames of an exception, a thread or an event, outermost first."""
-    return entries(fields(owner.get("stacktrace")).get("frames"))
+    return objects(fields(owner.get("stacktrace")).get("frames"))
 
 
 def backtrace_of(frames: list[Fields]) -> list[Fields]:

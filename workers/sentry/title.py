@@ -6,7 +6,7 @@ from typing import Any
 
 from warrener.masking import mask
 
-from .fields import Fields, entries, fields, text
+from .fields import Fields, fields, objects, text
 
 UNTITLED = "<unlabeled event>"
 
@@ -20,7 +20,7 @@ def title_of(event: Fields) -> str:
     # Hawk does not see exceptions in a bare list, and has grouped such events by their message.
     if type(exception) is list and type(message) is str and message:
         return message
-    for each in entries(exception):
+    for each in objects(exception):
         kind, value = text(each.get("type")), text(each.get("value"))
         if kind or value:
             return f"{kind or 'Unknown'}: {value}"
@@ -31,11 +31,11 @@ def title_of(event: Fields) -> str:
     )
 
 
-def logged_text(entry: Any) -> str:
+def logged_text(record: Any) -> str:
     """The text of a log entry: plain, already formatted, or a template with parameters."""
-    if type(entry) is not dict:
-        return text(entry or None)
-    return text(entry.get("formatted")) or _fill(text(entry.get("message")), entry.get("params"))
+    if type(record) is not dict:
+        return text(record or None)
+    return text(record.get("formatted")) or _fill(text(record.get("message")), record.get("params"))
 
 
 def _fill(template: str, parameters: Any) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from warrener import Worker
-from warrener.tracking.events import ERRORS_EXCHANGE, Event, ProjectId
+from warrener.tracking.events import ERRORS_EXCHANGE, Event, HexId
 
 from .convert import catcher_type_of, payload_of
 from .envelope import Envelope
@@ -14,26 +14,26 @@ from .fields import seconds
 _EVENT_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 
 
-class Wrapped(msgspec.Struct):
+class EnvelopePayload(msgspec.Struct):
     envelope: bytes
 
 
-class Received(msgspec.Struct, rename="camel"):
+class EnvelopeTask(msgspec.Struct, rename="camel"):
     """An envelope as a collector passes it on."""
 
-    project_id: ProjectId
-    payload: Wrapped
+    project_id: HexId
+    payload: EnvelopePayload
     timestamp: Any = None
 
 
-class SentryWorker(Worker[Received]):
+class SentryWorker(Worker[EnvelopeTask]):
     """Turns the events in a Sentry envelope into those of a Hawk catcher."""
 
     type = "external/sentry"
     exchange = ERRORS_EXCHANGE
     simultaneous_tasks = 256
 
-    async def handle(self, task: Received) -> None:
+    async def handle(self, task: EnvelopeTask) -> None:
         envelope = Envelope(task.payload.envelope)
         header = envelope.header
         # `sent_at` is this same moment by the client's clock, which may be years out.

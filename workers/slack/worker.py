@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from warrener.tracking.senders.hook import HookSender
-from warrener.tracking.senders.notice import Link, Notice, Summary
+from warrener.tracking.senders.notice import ErrorSummary, Link, Notice
 from warrener.tracking.senders.text import ENTITIES, code_block, counted, escaping, fit, units
 
 Block = dict[str, Any]
 
 # Slack's limits are 50 blocks to a message, and 3,000 characters to a block.
-_MOST_ERRORS = 8
+_MAX_ERRORS = 8
 _LONGEST_TEXT = 3000
 
 _escape = escaping(ENTITIES)
@@ -32,15 +32,15 @@ class SlackSender(HookSender):
 def _blocks(notice: Notice) -> Iterator[Block]:
     yield {"type": "header", "text": _plain(notice.subject, 150)}
     yield from map(_section, notice.paragraphs)
-    for error in notice.errors[:_MOST_ERRORS]:
+    for error in notice.errors[:_MAX_ERRORS]:
         yield from _error_blocks(error)
-    if rest := notice.errors[_MOST_ERRORS:]:
+    if rest := notice.errors[_MAX_ERRORS:]:
         yield _section(f"And {counted(len(rest), 'more error')}.")
     if notice.link:
         yield _button(notice.link)
 
 
-def _error_blocks(error: Summary) -> Iterator[Block]:
+def _error_blocks(error: ErrorSummary) -> Iterator[Block]:
     yield _section(error.title)
     if error.place:
         yield _note(error.place)

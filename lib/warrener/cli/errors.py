@@ -12,7 +12,7 @@ from warrener.cli.tracker import with_database
 
 if TYPE_CHECKING:
     from warrener.db import Mongo
-    from warrener.tracking.admin.groups import Group, Mark, Status
+    from warrener.tracking.admin.groups import Group, GroupStatus, Mark
     from warrener.tracking.cleanup import Payload
     from warrener.tracking.projects import Project
 
@@ -44,11 +44,11 @@ def list_(
     from warrener.cli.errors_view import print_groups
     from warrener.tracking.admin import browse, groups
 
-    statuses: dict[Shown, tuple[Status, ...]] = {
+    statuses: dict[Shown, tuple[GroupStatus, ...]] = {
         Shown.open: groups.NEEDING_ATTENTION,
         Shown.resolved: ("resolved",),
         Shown.ignored: ("ignored",),
-        Shown.all: get_args(groups.Status),
+        Shown.all: get_args(groups.GroupStatus),
     }
 
     async def find(db: Mongo) -> list[Group]:

@@ -56,7 +56,7 @@ def _shown(entry: dict[str, Any]) -> dict[str, str]:
 
 
 def _print(patterns: list[dict[str, str]]) -> None:
-    from warrener.tracking.admin.entries import SHORT_ID
+    from warrener.tracking.admin.lists import SHORT_ID
 
     rows = ((each["id"][-SHORT_ID:], each["pattern"]) for each in patterns)
     console().print(table(["Id", "Pattern"], rows, wrap=["Pattern"]))

@@ -102,7 +102,7 @@ def _switch(id: str, project: str | None, enabled: bool) -> None:
 
 
 def _print(rules: list[Rule]) -> None:
-    from warrener.tracking.admin.entries import SHORT_ID
+    from warrener.tracking.admin.lists import SHORT_ID
 
     rows = (
         (

@@ -12,17 +12,17 @@ from warrener.dashboard.pages import field, go_to, render
 from warrener.db import Mongo
 from warrener.errors import WarrenerError
 from warrener.tracking.admin import browse, groups
-from warrener.tracking.admin.groups import Group, Mark, Status
+from warrener.tracking.admin.groups import Group, GroupStatus, Mark
 from warrener.tracking.admin.projects import project_names
 from warrener.tracking.projects import Project, find_project
 
 routes = web.RouteTableDef()
 
-_TABS: dict[str, tuple[Status, ...]] = {
+_TABS: dict[str, tuple[GroupStatus, ...]] = {
     "open": groups.NEEDING_ATTENTION,
     "resolved": ("resolved",),
     "ignored": ("ignored",),
-    "all": get_args(Status),
+    "all": get_args(GroupStatus),
 }
 _MARKS: dict[str, Mark | None] = {"resolve": "resolved", "ignore": "ignored", "reopen": None}
 _LONGEST_SEARCH = 200
@@ -114,11 +114,11 @@ def _object_id(text: str | None) -> ObjectId | None:
         raise web.HTTPNotFound from None
 
 
-def _place(text: str | None) -> browse.Place | None:
+def _place(text: str | None) -> browse.Cursor | None:
     if not text:
         return None
     try:
         day, time, id = text.split("_")
-        return browse.Place(float(day), float(time), ObjectId(id))
+        return browse.Cursor(float(day), float(time), ObjectId(id))
     except (ValueError, InvalidId):
         raise web.HTTPNotFound from None

@@ -16,7 +16,7 @@ Part = TypeVar("Part")
 SOURCE_LINE_LENGTH = 140  # in UTF-16 units, as JavaScript counts
 STORED_DEPTH = 64
 _ENCODED_FIELDS = ("context", "addons")  # stored as JSON text
-_LONGEST_REMEMBERED = 2560  # bytes
+_MAX_CACHED_SIZE = 2560  # bytes
 _INT32 = 2**31
 _INT64 = 2**63
 
@@ -88,18 +88,18 @@ def as_text(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _remembering(clean_part: Callable[[Any], Part]) -> Callable[[Any], Part]:
+def _memoized(clean_part: Callable[[Any], Part]) -> Callable[[Any], Part]:
     """An error that repeats brings the same frames again, and they are most of its bytes."""
 
     @lru_cache(maxsize=4096)
     def clean_json(text: bytes) -> Part:
         return clean_part(msgspec.json.decode(text))
 
-    def remembered(value: Any) -> Part:
+    def memoized(value: Any) -> Part:
         text = msgspec.json.encode(value)
-        return clean_json(text) if len(text) <= _LONGEST_REMEMBERED else clean_part(value)
+        return clean_json(text) if len(text) <= _MAX_CACHED_SIZE else clean_part(value)
 
-    return remembered
+    return memoized
 
 
 def _clean_backtrace(backtrace: Any) -> list[Payload] | None:
@@ -111,12 +111,15 @@ def _clean_frame(frame: Any) -> Payload:
     if not isinstance(frame, dict):
         return {"file": as_text(mask(frame))}
     if (arguments := frame.get("arguments")) is None:
-        return _clean_place(frame)
-    return {**_clean_place({**frame, "arguments": None}), "arguments": _clean_arguments(arguments)}
+        return _clean_location(frame)
+    return {
+        **_clean_location({**frame, "arguments": None}),
+        "arguments": _clean_arguments(arguments),
+    }
 
 
-@_remembering
-def _clean_place(frame: Payload) -> Payload:
+@_memoized
+def _clean_location(frame: Payload) -> Payload:
     """A frame without its arguments, which alone differ when an error repeats."""
     cleaned = {}
     for name, value in frame.items():
@@ -140,7 +143,7 @@ def _clean_position(value: Any) -> int | None:
     return value if -_INT32 <= value < _INT32 else None
 
 
-@_remembering
+@_memoized
 def _clean_arguments(arguments: Any) -> list[str]:
     if isinstance(arguments, dict):
         return [f"{name}={as_text(value)}" for name, value in mask(arguments).items()]
@@ -156,7 +159,7 @@ def _hide_argument(argument: Any) -> Any:
     return argument
 
 
-@_remembering
+@_memoized
 def _clean_source(lines: Any) -> list[Payload]:
     return [
         {"line": _clean_position(row.get("line")), "content": _clean_line(row.get("content"))}

@@ -8,16 +8,16 @@ ERRORS_EXCHANGE = "errors"
 GROUPER = "grouper"
 NOTIFIER = "notifier"
 
-ProjectId = Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{24}$", max_length=24)]
-Payload = TypeVar("Payload")
+HexId = Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{24}$", max_length=24)]
+P = TypeVar("P")
 
 
-class Event(msgspec.Struct, Generic[Payload], rename="camel"):
+class Event(msgspec.Struct, Generic[P], rename="camel"):
     """One occurrence of an error. `Event[msgspec.Raw]` leaves the payload unparsed."""
 
-    project_id: ProjectId
+    project_id: HexId
     catcher_type: str
-    payload: Payload
+    payload: P
     timestamp: int | float
     """Unix seconds."""
 
@@ -34,8 +34,8 @@ class GroupActivity(msgspec.Struct, rename="camel"):
     """The occurrences, a first one included. Hawk's grouper sends none, and means one."""
 
 
-class Notice(msgspec.Struct, rename="camel"):
+class GroupUpdate(msgspec.Struct, rename="camel"):
     """What the grouper tells the notifier."""
 
-    project_id: ProjectId
+    project_id: HexId
     event: GroupActivity

@@ -14,8 +14,8 @@ SEARCHED_LENGTH = 16_384  # of a title
 
 _SPACE = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _ESCAPE = r"\\(?:k<\w+>|c[A-Za-z]|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|.)"
-_PIECE = re.compile(rf"{_ESCAPE}|\[(?:\\.|[^\]\\])*\]|\{{\d+(?:,\d*)?\}}|\(\?<?.|.", re.DOTALL)
-_CLASS_PIECE = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
+_TOKEN = re.compile(rf"{_ESCAPE}|\[(?:\\.|[^\]\\])*\]|\{{\d+(?:,\d*)?\}}|\(\?<?.|.", re.DOTALL)
+_CLASS_TOKEN = re.compile(rf"{_ESCAPE}|.", re.DOTALL)
 _COUNT = re.compile(r"\{(\d+)")
 _GROUP_START = re.compile(r"\(\?(?:[:=!]|<[=!\w])")
 # Where the two dialects read the same text differently.
@@ -41,12 +41,12 @@ class Pattern:
     def __init__(self, source: str) -> None:
         if len(source) > MAX_LENGTH:
             raise PatternError(f"a pattern has at most {MAX_LENGTH} characters")
-        pieces = _PIECE.findall(source)
-        if _unrolled_size(pieces) > MAX_REPEATS:
+        tokens = _TOKEN.findall(source)
+        if _unrolled_size(tokens) > MAX_REPEATS:
             raise PatternError("the pattern's counts in {braces} are too large: use + instead")
         self.source = source
         try:
-            self._compiled = regex.compile("".join(map(_translate, pieces)), regex.ASCII)
+            self._compiled = regex.compile("".join(map(_translate, tokens)), regex.ASCII)
         except (regex.error, OverflowError, RecursionError) as error:
             reason = getattr(error, "msg", "it is too complex")
             raise PatternError(f"the pattern is not a regular expression: {reason}") from None
@@ -60,11 +60,11 @@ class Pattern:
             ) from None
 
 
-def _unrolled_size(pieces: list[str]) -> int:
+def _unrolled_size(tokens: list[str]) -> int:
     """An upper bound: it takes every repeated group to enclose all the rest."""
     of_groups, of_atoms = 1, 1
-    for before, piece in pairwise(pieces):
-        if count := _COUNT.match(piece):
+    for before, token in pairwise(tokens):
+        if count := _COUNT.match(token):
             if before == ")":
                 of_groups *= max(int(count[1]), 1)
             else:
@@ -72,25 +72,25 @@ def _unrolled_size(pieces: list[str]) -> int:
     return of_groups * of_atoms
 
 
-def _translate(piece: str) -> str:
-    if piece in _TRANSLATIONS:
-        return _TRANSLATIONS[piece]
-    if piece.startswith("(?") and not _GROUP_START.fullmatch(piece):
-        raise PatternError(f"JavaScript has no group that starts with {piece}")
-    if piece[0] == "[" and len(piece) > 1:
-        inside = _CLASS_PIECE.findall(piece[1:-1])
+def _translate(token: str) -> str:
+    if token in _TRANSLATIONS:
+        return _TRANSLATIONS[token]
+    if token.startswith("(?") and not _GROUP_START.fullmatch(token):
+        raise PatternError(f"JavaScript has no group that starts with {token}")
+    if token[0] == "[" and len(token) > 1:
+        inside = _CLASS_TOKEN.findall(token[1:-1])
         return f"[{''.join(_CLASS_TRANSLATIONS.get(p) or _translate_escape(p) for p in inside)}]"
-    return _translate_escape(piece)
+    return _translate_escape(token)
 
 
-def _translate_escape(piece: str) -> str:
-    if piece[0] != "\\" or len(piece) == 1:
-        return piece
-    letter, rest = piece[1], piece[2:]
+def _translate_escape(token: str) -> str:
+    if token[0] != "\\" or len(token) == 1:
+        return token
+    letter, rest = token[1], token[2:]
     if letter == "k" and rest:
         return f"(?P={rest[1:-1]})"
     if letter == "c" and rest:
         return rf"\x{ord(rest) % 32:02x}"
     if letter.isalpha() and not rest and letter not in "bBdDwWsSfnrtv":
         return letter  # `\A`, `\Z` and `\p` are plain letters to JavaScript
-    return piece
+    return token

@@ -21,7 +21,7 @@ class Project:
     @property
     def patterns(self) -> list[str]:
         """The grouping patterns, in their stored order."""
-        patterns = (entry.get("pattern") for entry in self._entries("eventGroupingPatterns"))
+        patterns = (item.get("pattern") for item in self._entries("eventGroupingPatterns"))
         return [pattern for pattern in patterns if isinstance(pattern, str)]
 
     @property

@@ -10,7 +10,7 @@ LONGEST_NAME = 1024  # of a release, a map or a script
 _SCRIPT_GUARD = re.compile(rb"\)\]\}'[^\n]*\n")
 
 
-def map_entries(release: Document | None) -> list[Document]:
+def listed_maps(release: Document | None) -> list[Document]:
     """A release's `{_id, mapFileName, originFileName}` entries. Hawk may list a map twice."""
     files: Any = release.get("files") if release else None
     return [each for each in files or () if isinstance(each, dict) and "_id" in each]

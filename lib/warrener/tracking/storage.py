@@ -14,7 +14,7 @@ ACCOUNTS_DATABASE = "MONGO_ACCOUNTS_DATABASE_URI"
 EVENTS_DATABASE = "MONGO_EVENTS_DATABASE_URI"
 
 RELEASES = "releases"  # a collection, and the GridFS bucket of its source maps
-TURNS = "grouperTurns"
+LEASES = "grouperTurns"
 USERS = "affectedUsers"
 
 DAY = 24 * 3600

@@ -9,7 +9,7 @@ from tests.senders.support import SECRET_PATH
 from warrener.tracking.storage import DAY, day_of
 from workers.archiver import Archiver, expiry
 from workers.grouper import GrouperWorker
-from workers.grouper.writer import Writer
+from workers.grouper.writer import PlanWriter
 
 
 @pytest.fixture
@@ -95,14 +95,14 @@ async def test_a_sweep_between_a_groupers_writes_loses_nothing(
     tracker, group, monkeypatch, step, total_count
 ):
     await group(("Boom", 40))
-    write = getattr(Writer, step)
+    write = getattr(PlanWriter, step)
 
     async def sweep_and_write(*arguments):
         monkeypatch.undo()
         await tracker.run(Archiver, b"")
         return await write(*arguments)
 
-    monkeypatch.setattr(Writer, step, sweep_and_write)
+    monkeypatch.setattr(PlanWriter, step, sweep_and_write)
     await group(("Boom", 0))
     await assert_todays_event_is_whole(tracker, total_count)
 

@@ -21,7 +21,7 @@ BATCH = [
     event("Old", "ann", MIDNIGHT + DAY, n=6),
 ]
 IDS = list("abcdef")
-WRITES_IN_A_TURN = 9
+WRITES_PER_PLAN = 9
 
 
 async def freezes(tracker, freezer, grouper, earlier=EARLIER, batch=BATCH):
@@ -33,7 +33,7 @@ async def freezes(tracker, freezer, grouper, earlier=EARLIER, batch=BATCH):
         freezer.arm(grouper, writes)
         work = asyncio.create_task(tracker.store(grouper, batch, IDS[: len(batch)]))
         if not await freezer.catches(work):
-            assert writes > (WRITES_IN_A_TURN if batch is BATCH else 5)
+            assert writes > (WRITES_PER_PLAN if batch is BATCH else 5)
             freezer.thaw()
             await work
             return
@@ -54,8 +54,8 @@ async def test_a_crash_after_any_write_changes_no_count(tracker, freezer):
         await work
         tracker.stored().assert_holds([*EARLIER, *BATCH, fresh])
         notices = await tracker.notices()
-        assert sum(notice["count"] for notice in notices) == len(BATCH) + 1
-        assert [notice["title"] for notice in notices if notice["isNew"]] == ["New"]
+        assert sum(update["count"] for update in notices) == len(BATCH) + 1
+        assert [update["title"] for update in notices if update["isNew"]] == ["New"]
 
 
 async def test_projects_that_share_round_trips_keep_their_own_counts(tracker, freezer):
@@ -78,7 +78,7 @@ async def test_projects_that_share_round_trips_keep_their_own_counts(tracker, fr
             tracker.stored(id).assert_holds([each for each in sent if each["projectId"] == id])
         if not caught:
             break
-    assert writes > WRITES_IN_A_TURN
+    assert writes > WRITES_PER_PLAN
 
 
 async def test_deleting_a_group_after_any_write_leaves_no_orphan(tracker, freezer):
@@ -109,7 +109,7 @@ async def test_an_archiver_at_any_moment_takes_no_new_event(tracker, freezer):
         assert [(row["count"], row["affectedUsers"]) for row in stored.daily] == [(1, 1)]
 
 
-async def test_a_busy_grouper_lets_another_have_its_turn(tracker):
+async def test_a_busy_grouper_lets_another_have_the_lease(tracker):
     busy, other = await tracker.grouper(), await tracker.grouper()
     await tracker.store(busy, [event()])
     await tracker.store(other, [event()])
@@ -150,8 +150,8 @@ async def test_two_groupers_racing_on_a_new_error_make_one_group(tracker, real_f
 
     tracker.stored().assert_holds(events)
     notices = [json.loads(each.body)["event"] for each in await tracker.take("notifier")]
-    assert sum(notice["isNew"] for notice in notices) == 1
-    assert sum(notice["count"] for notice in notices) == 500
+    assert sum(update["isNew"] for update in notices) == 1
+    assert sum(update["count"] for update in notices) == 500
 
 
 KILLED_BEFORE_THE_ACK = """

@@ -130,7 +130,7 @@ async def test_users_that_hawk_counted_are_not_counted_again(tracker):
     assert tracker.stored().groups[0]["usersAffected"] == 6
 
 
-async def test_counting_goes_on_after_the_turns_are_deleted(tracker):
+async def test_counting_goes_on_after_the_leases_are_deleted(tracker):
     grouper = await tracker.grouper()
     for _ in range(3):
         await tracker.store(grouper, [event(), event()])

@@ -12,7 +12,7 @@ from tests.support.needs import node_package
 from tests.support.waiting import eventually
 from workers.javascript import JavaScriptWorker, mapper
 from workers.release import ReleaseWorker
-from workers.sentry.tests.rig import PROJECT, SAMPLES, Rig, needs_samples, upload
+from workers.sentry.tests.harness import PROJECT, SAMPLES, Harness, needs_samples, upload
 
 QUEUE = "errors/javascript"
 CART = """\
@@ -44,15 +44,15 @@ def map_to(source, mappings="AAAA"):
 
 
 class Tracker:
-    def __init__(self, rig, release):
-        self._rig, self._release = rig, release
+    def __init__(self, harness, release):
+        self._harness, self._release = harness, release
 
     async def upload(self, files):
         await self._release.handle(self._release.decode(msgspec.json.encode(upload(files))))
 
     async def forward(self, payload):
-        await self._rig.send(QUEUE, {"projectId": PROJECT, "payload": payload})
-        return (await self._rig.take_json("grouper"))["payload"]
+        await self._harness.send(QUEUE, {"projectId": PROJECT, "payload": payload})
+        return (await self._harness.take_json("grouper"))["payload"]
 
     async def restore(self, *frames, release="1.0"):
         return (await self.forward({"release": release, "backtrace": frames}))["backtrace"]
@@ -61,11 +61,11 @@ class Tracker:
 @pytest.fixture
 async def tracker(mongo_url):
     async with (
-        Rig(MONGO_URL=mongo_url) as rig,
-        ReleaseWorker(rig.env) as release,
-        JavaScriptWorker(rig.env),
+        Harness(MONGO_URL=mongo_url) as harness,
+        ReleaseWorker(harness.env) as release,
+        JavaScriptWorker(harness.env),
     ):
-        yield Tracker(rig, release)
+        yield Tracker(harness, release)
 
 
 def frames_thrown(folder, *options):
@@ -125,14 +125,14 @@ async def test_a_map_is_parsed_once_while_other_events_go_on(tracker, monkeypatc
 
     monkeypatch.setattr(mapper, "SourceMap", slowly)
     await tracker.upload({"app.js.map": map_to("a.js")})
-    rig = tracker._rig
+    harness = tracker._harness
     for column in range(1, 21):
         payload = {"release": "1.0", "backtrace": [FRAME | {"column": column}, FRAME]}
-        await rig.send(QUEUE, {"projectId": PROJECT, "payload": payload})
+        await harness.send(QUEUE, {"projectId": PROJECT, "payload": payload})
     await eventually(lambda: parses)
     assert await asyncio.wait_for(tracker.forward({"title": "t"}), 5) == {"title": "t"}
     may_finish.set()
-    for message in await rig.take("grouper", 20):
+    for message in await harness.take("grouper", 20):
         assert [f["file"] for f in json.loads(message.body)["payload"]["backtrace"]] == ["a.js"] * 2
     assert len(parses) == 1
 
@@ -166,11 +166,11 @@ async def test_no_invalid_conformance_map_changes_a_frame(tracker):
 async def test_an_event_with_a_token_comes_through_the_exchange_and_gets_its_browser(amqp_url):
     secret = "a secret that is long enough for HS256"
     agent = "Mozilla/5.0 (Windows NT 10.0; Win64; x64; rv:121.0) Gecko/20100101 Firefox/121.0"
-    async with Rig(amqp_url, JWT_SECRET=secret) as rig, JavaScriptWorker(rig.env):
+    async with Harness(amqp_url, JWT_SECRET=secret) as harness, JavaScriptWorker(harness.env):
         token = jwt.encode({"projectId": PROJECT}, jwt.Key.load(secret, "HS256"))
         payload = {"title": "t", "addons": {"userAgent": agent}}
-        await rig.send_as_collector(QUEUE, {"token": token, "payload": payload})
-        event = await rig.take_json("grouper")
+        await harness.send_as_collector(QUEUE, {"token": token, "payload": payload})
+        event = await harness.take_json("grouper")
     assert (event["projectId"], event["catcherType"]) == (PROJECT, QUEUE)
     assert event["payload"]["addons"]["beautifiedUserAgent"] == {
         "os": "Windows",

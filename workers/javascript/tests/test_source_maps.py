@@ -3,11 +3,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from workers.javascript.scripts import Scripts
-from workers.javascript.shelf import Shelf
-from workers.javascript.source import Source
+from workers.javascript.scripts import ScriptIndex
+from workers.javascript.sized_cache import SizedCache
+from workers.javascript.source import SourceFile
 from workers.javascript.source_map import InvalidMapError, SourceMap
-from workers.sentry.tests.rig import SAMPLES, needs_samples
+from workers.sentry.tests.harness import SAMPLES, needs_samples
 
 
 @needs_samples
@@ -64,7 +64,7 @@ def test_half_a_surrogate_pair_in_a_source_does_not_void_its_map():
 def test_the_enclosing_function_is_named(file, code, name):
     *above, before = code.partition("HERE")[0].splitlines()
     column = len(before.encode("utf-16-le")) // 2
-    assert Source(file, code).function_at(len(above), column) == name
+    assert SourceFile(file, code).function_at(len(above), column) == name
 
 
 @pytest.mark.parametrize(
@@ -84,12 +84,12 @@ def test_a_frame_gets_the_map_of_its_own_script(file, expected):
     origins = {"app.js.map": "app.js", "a/index.js.map": "index.js", "b/index.js.map": "index.js"}
     origins |= {"main.map": "main", "1.map": "./my page.js"}
     origins |= {"2.map": "chunk.js?id=1", "3.map": "chunk.js?id=2"}
-    entries = [{"_id": n, "mapFileName": n, "originFileName": o} for n, o in origins.items()]
-    assert Scripts(entries).map_of(file) == expected
+    maps = [{"_id": n, "mapFileName": n, "originFileName": o} for n, o in origins.items()]
+    assert ScriptIndex(maps).map_of(file) == expected
 
 
 async def test_the_shelf_drops_the_least_recently_used_to_stay_within_its_bytes():
-    shelf, loads = Shelf(100), []
+    cache, loads = SizedCache(100), []
 
     for size in (40, 41, 40, 42, 40, 41, 500, 500, 40):
 
@@ -97,5 +97,5 @@ async def test_the_shelf_drops_the_least_recently_used_to_stay_within_its_bytes(
             loads.append(size)
             return SimpleNamespace(size=size)
 
-        await shelf.get(str(size), load)
+        await cache.get(str(size), load)
     assert loads == [40, 41, 42, 41, 500, 40]

@@ -10,8 +10,8 @@ from warrener.db import Mongo
 from warrener.protocol.message import REASON
 from workers.release import ReleaseWorker
 from workers.release.store import StoredRelease
-from workers.release.upload import Map, read_commits
-from workers.sentry.tests.rig import PROJECT, Rig, upload
+from workers.release.upload import MapFile, read_commits
+from workers.sentry.tests.harness import PROJECT, Harness, upload
 
 COMMIT = {"hash": "abc", "title": "Fix", "author": "a@example.com", "date": "2026-01-01T03:00+03"}
 
@@ -25,7 +25,7 @@ async def db(mongo_url):
 @pytest.fixture
 async def handle(mongo_url):
     """Runs one upload to its end."""
-    async with Rig(MONGO_URL=mongo_url) as rig, ReleaseWorker(rig.env) as worker:
+    async with Harness(MONGO_URL=mongo_url) as harness, ReleaseWorker(harness.env) as worker:
         yield lambda message: worker.handle(worker.decode(msgspec.json.encode(message)))
 
 
@@ -33,13 +33,13 @@ async def stored_maps(db):
     """The one release's maps, after checking that GridFS holds them and nothing else."""
     [release] = await db.releases.find().to_list(None)
     assert release.keys() == {"_id", "projectId", "release", "commits", "files"}
-    ids = sorted(entry["_id"] for entry in release["files"])
+    ids = sorted(listed["_id"] for listed in release["files"])
     assert sorted(await db["releases.files"].distinct("_id")) == ids
     assert sorted(await db["releases.chunks"].distinct("files_id")) == ids
     maps = {}
-    for entry in release["files"]:
-        file = await db.bucket("releases").open_download_stream(entry["_id"])
-        assert file.filename == entry["mapFileName"] and file.filename not in maps
+    for listed in release["files"]:
+        file = await db.bucket("releases").open_download_stream(listed["_id"])
+        assert file.filename == listed["mapFileName"] and file.filename not in maps
         maps[file.filename] = await file.read()
     return maps
 
@@ -48,12 +48,12 @@ async def test_an_upload_sent_to_the_errors_exchange_is_stored_as_hawk_stores_it
     amqp_url, mongo_url, db
 ):
     files = {"a.js.map": b'{"file": "app.js"}', "b.js.map": b")]}'\n{}"}
-    async with Rig(amqp_url, MONGO_URL=mongo_url) as rig, ReleaseWorker(rig.env):
-        await rig.send_as_collector("release", upload(files | {"empty": b""}, commits=[COMMIT]))
+    async with Harness(amqp_url, MONGO_URL=mongo_url) as harness, ReleaseWorker(harness.env):
+        await harness.send_as_collector("release", upload(files | {"empty": b""}, commits=[COMMIT]))
         await eventually(lambda: db.releases.find_one({"files.mapFileName": "a.js.map"}))
     release = await db.releases.find_one({"projectId": PROJECT, "release": "1.0"})
     assert release["commits"] == [COMMIT | {"date": datetime(2026, 1, 1)}]
-    assert [entry["originFileName"] for entry in release["files"]] == ["app.js", "b.js"]
+    assert [listed["originFileName"] for listed in release["files"]] == ["app.js", "b.js"]
     assert await stored_maps(db) == files
 
 
@@ -79,7 +79,7 @@ async def test_racing_processes_leave_one_entry_per_map_and_no_orphans(handle, d
     await db.releases.delete_many({})
 
     async def save(number):
-        maps = [Map(name, name, b"%d" % number) for name in ("shared", f"own{number}")]
+        maps = [MapFile(name, name, b"%d" % number) for name in ("shared", f"own{number}")]
         await StoredRelease(db, PROJECT, "1.0").save([], maps)
 
     await asyncio.gather(*map(save, range(6)))
@@ -101,10 +101,10 @@ async def test_an_upload_that_died_midway_is_cleared_when_it_returns(handle, db,
 
 
 async def test_a_bad_map_or_commit_is_reported_and_costs_no_other_map(mongo_url, db):
-    async with Rig(MONGO_URL=mongo_url) as rig, ReleaseWorker(rig.env):
+    async with Harness(MONGO_URL=mongo_url) as harness, ReleaseWorker(harness.env):
         files = {"bad.map": b"<html>", "good.map": b"{}"}
-        await rig.send("release", upload(files, commits=[COMMIT, COMMIT | {"date": "soon"}]))
-        [stashed] = await rig.take("stash/release")
+        await harness.send("release", upload(files, commits=[COMMIT, COMMIT | {"date": "soon"}]))
+        [stashed] = await harness.take("stash/release")
     assert "bad.map" in stashed.headers[REASON] and "commits" in stashed.headers[REASON]
     assert await stored_maps(db) == {"good.map": b"{}"}
     assert (await db.releases.find_one())["commits"] == []
@@ -115,9 +115,9 @@ async def test_a_bad_map_or_commit_is_reported_and_costs_no_other_map(mongo_url,
     [[], {}, {"release": {"$ne": 1}}, {"release": "x" * 2000}, {"release": "1", "files": [1]}],
 )
 async def test_a_malformed_upload_is_stashed_at_once(payload):
-    async with Rig() as rig, ReleaseWorker(rig.env):
-        await rig.send("release", {"projectId": PROJECT, "payload": payload})
-        [stashed] = await rig.take("stash/release")
+    async with Harness() as harness, ReleaseWorker(harness.env):
+        await harness.send("release", {"projectId": PROJECT, "payload": payload})
+        [stashed] = await harness.take("stash/release")
     assert stashed.attempt == 1 and "$.payload" in stashed.headers[REASON]
 
 

@@ -9,7 +9,7 @@ from warrener import NonCriticalError
 from warrener.tracking.cleanup import clean
 from workers.sentry.convert import catcher_type_of, payload_of
 from workers.sentry.envelope import Envelope
-from workers.sentry.tests.rig import SAMPLES, envelope_of, needs_samples
+from workers.sentry.tests.harness import SAMPLES, envelope_of, needs_samples
 
 # Where Hawk fails, says "Unknown: " or stores an object.
 BETTER_TITLES = {

@@ -8,17 +8,24 @@ from workers.default import DefaultWorker
 from workers.grouper import GrouperWorker
 from workers.javascript import JavaScriptWorker
 from workers.sentry import SentryWorker
-from workers.sentry.tests.rig import PROJECT, SAMPLES, Rig, envelope_of, needs_samples, received
+from workers.sentry.tests.harness import (
+    PROJECT,
+    SAMPLES,
+    Harness,
+    envelope_of,
+    needs_samples,
+    received,
+)
 
 QUEUE = "external/sentry"
 EVENT_ID = "9ec79c33-ec99-42ab-8353-589fcb2e04dc"
 
 
 async def test_an_envelope_sent_to_the_errors_exchange_becomes_an_event(amqp_url):
-    async with Rig(amqp_url) as rig, SentryWorker(rig.env), DefaultWorker(rig.env):
+    async with Harness(amqp_url) as harness, SentryWorker(harness.env), DefaultWorker(harness.env):
         envelope = envelope_of({"message": "hi"})
-        await rig.send_as_collector(QUEUE, received(envelope))
-        event = await rig.take_json("grouper")
+        await harness.send_as_collector(QUEUE, received(envelope))
+        event = await harness.take_json("grouper")
     assert event.pop("payload")["title"] == "hi"
     assert event == {"projectId": PROJECT, "catcherType": "errors/default", "timestamp": 1800000000}
 
@@ -29,32 +36,34 @@ async def test_an_envelope_sent_to_the_errors_exchange_becomes_an_event(amqp_url
     ids=str,
 )
 async def test_whatever_the_clients_clock_says_the_time_is_that_of_arrival(header):
-    async with Rig() as rig, SentryWorker(rig.env):
-        await rig.send(QUEUE, received(envelope_of({"message": "hi"}, **header)))
-        assert (await rig.take_json("errors/default"))["timestamp"] == 1_800_000_000
+    async with Harness() as harness, SentryWorker(harness.env):
+        await harness.send(QUEUE, received(envelope_of({"message": "hi"}, **header)))
+        assert (await harness.take_json("errors/default"))["timestamp"] == 1_800_000_000
 
 
 async def test_an_event_of_five_megabytes_is_passed_on():
-    async with Rig() as rig, SentryWorker(rig.env):
-        await rig.send(QUEUE, received(envelope_of({"message": "hi", "extra": "x" * 5_000_000})))
-        assert (await rig.take_json("errors/default"))["payload"]["title"] == "hi"
+    async with Harness() as harness, SentryWorker(harness.env):
+        await harness.send(
+            QUEUE, received(envelope_of({"message": "hi", "extra": "x" * 5_000_000}))
+        )
+        assert (await harness.take_json("errors/default"))["payload"]["title"] == "hi"
 
 
 async def test_events_without_an_id_of_their_own_stay_distinct():
-    async with Rig() as rig, SentryWorker(rig.env):
-        await rig.send(QUEUE, received(envelope_of({}, {}, event_id=EVENT_ID)))
+    async with Harness() as harness, SentryWorker(harness.env):
+        await harness.send(QUEUE, received(envelope_of({}, {}, event_id=EVENT_ID)))
         for _ in range(2):
-            await rig.send(QUEUE, received(envelope_of({"event_id": "0" * 32})))
-        assert len({message.id for message in await rig.take("errors/default", 4)}) == 4
+            await harness.send(QUEUE, received(envelope_of({"event_id": "0" * 32})))
+        assert len({message.id for message in await harness.take("errors/default", 4)}) == 4
 
 
 async def test_a_damaged_item_is_stashed_and_costs_no_earlier_event(capfd):
     envelope = envelope_of({"message": "hi"}) + b'\n{"length":500}\nhunter2'
     message = received(envelope)
-    async with Rig() as rig, SentryWorker(rig.env):
-        await rig.send(QUEUE, message)
-        [stashed] = await rig.take(f"stash/{QUEUE}")
-        assert await rig.count("errors/default") == 1
+    async with Harness() as harness, SentryWorker(harness.env):
+        await harness.send(QUEUE, message)
+        [stashed] = await harness.take(f"stash/{QUEUE}")
+        assert await harness.count("errors/default") == 1
     assert "length of item 2" in stashed.headers[REASON]
     assert stashed.attempt == 1
     shown = f"{stashed.headers} {capfd.readouterr()}"
@@ -66,29 +75,33 @@ async def test_every_sample_reaches_the_grouper_or_holds_no_event(mongo_url):
     folder = SAMPLES / "sentry"
     envelopes = [path.read_bytes() for path in folder.glob("envelopes/*/*")]
     envelopes += [envelope_of(json.loads(path.read_bytes())) for path in folder.glob("events/*/*")]
-    async with Rig(MONGO_URL=mongo_url) as rig:
-        async with SentryWorker(rig.env), DefaultWorker(rig.env), JavaScriptWorker(rig.env):
+    async with Harness(MONGO_URL=mongo_url) as harness:
+        async with (
+            SentryWorker(harness.env),
+            DefaultWorker(harness.env),
+            JavaScriptWorker(harness.env),
+        ):
             for envelope in envelopes:
-                await rig.send(QUEUE, received(envelope))
-            await rig.take("grouper", 47 + 8)
+                await harness.send(QUEUE, received(envelope))
+            await harness.take("grouper", 47 + 8)
         for queue in (QUEUE, "errors/default", "errors/javascript"):
-            assert await rig.count(f"stash/{queue}") == 0
-        assert await rig.count("grouper") == 0
+            assert await harness.count(f"stash/{queue}") == 0
+        assert await harness.count("grouper") == 0
 
 
 async def test_a_resend_counts_once(mongo_url):
     async with (
-        Rig(MONGO_URL=mongo_url, EVENT_SECRET="secret") as rig,
-        SentryWorker(rig.env),
-        DefaultWorker(rig.env),
-        JavaScriptWorker(rig.env),
-        GrouperWorker(rig.env) as grouper,
+        Harness(MONGO_URL=mongo_url, EVENT_SECRET="secret") as harness,
+        SentryWorker(harness.env),
+        DefaultWorker(harness.env),
+        JavaScriptWorker(harness.env),
+        GrouperWorker(harness.env) as grouper,
     ):
         events = grouper.db[f"events:{PROJECT}"]
 
         async def send(title, sdk, event_id, sent_at):
             event = {"message": title, "sdk": {"name": sdk}, "event_id": event_id}
-            await rig.send(QUEUE, received(envelope_of(event, sent_at=sent_at)))
+            await harness.send(QUEUE, received(envelope_of(event, sent_at=sent_at)))
             await eventually(lambda: events.find_one({"payload.title": title}))
 
         for sdk, event_id in (("python", EVENT_ID), ("browser", "a" * 32)):

@@ -19,9 +19,9 @@ from warrener.tracking.admin.groups import (
     NEEDING_ATTENTION,
     SUMMARY,
     Group,
+    GroupStatus,
     Mark,
-    Status,
-    as_repeated,
+    apply_repetition,
     group_of,
     number,
     stored_in,
@@ -34,14 +34,14 @@ from warrener.tracking.storage import DAY, ProjectCollections, day_of
 PAGE = 25
 TREND_DAYS = 14
 
-_FEW = 200  # matches that are simply read and sorted
+_MAX_INDEX_MATCHES = 200  # matches that are simply read and sorted
 _WORDS_TRIED = 6
-_DAYS_AT_ONCE = (60, 240, 700)  # daily rows; past these the reader is asked whether to go on
+_SCAN_SIZES = (60, 240, 700)  # daily rows; past these the reader is asked whether to go on
 _ORDER = ("groupingTimestamp", "lastRepetitionTime", "_id")
-_BRIEF = ("title", "user", "release")
+_SUMMARY_FIELDS = ("title", "user", "release")
 
 
-class Place(NamedTuple):
+class Cursor(NamedTuple):
     """Where a group stands in a list: the keys of its latest daily row, or its mark's time."""
 
     day: float
@@ -49,23 +49,23 @@ class Place(NamedTuple):
     id: ObjectId
 
     @classmethod
-    def of(cls, row: Document) -> "Place":
+    def of(cls, row: Document) -> "Cursor":
         return cls(number(row.get(_ORDER[0])), number(row.get(_ORDER[1])), row["_id"])
 
 
-class Listed(msgspec.Struct):
+class ListedGroup(msgspec.Struct):
     group: Group
     trend: list[int]
-    place: Place
+    cursor: Cursor
 
 
 class GroupPage(msgspec.Struct):
-    groups: list[Listed]
-    next: Place | None
+    groups: list[ListedGroup]
+    next: Cursor | None
     """Where the next page starts. A page that is not full may have one too."""
 
 
-class Occurrence(msgspec.Struct):
+class OccurrenceSummary(msgspec.Struct):
     id: str
     time: float
     payload: Payload
@@ -75,9 +75,9 @@ class Occurrence(msgspec.Struct):
 async def browse_groups(
     db: Mongo,
     project: Project,
-    statuses: Collection[Status],
+    statuses: Collection[GroupStatus],
     search: str = "",
-    after: Place | None = None,
+    after: Cursor | None = None,
 ) -> GroupPage:
     """The groups seen most recently, of those whose title holds `search` in any case.
 
@@ -87,39 +87,39 @@ async def browse_groups(
     if len(statuses) == 1 and not search and (mark := next(iter(statuses))) in get_args(Mark):
         return await _last_marked(stored, project, mark, after)
 
-    async def wanted(rows: list[Document]) -> list[Listed]:
+    async def wanted(rows: list[Document]) -> list[ListedGroup]:
         return [
             each
             for each in await _listed(stored, project, rows)
             if each.group.status in statuses
             and search.casefold() in each.group.title.casefold()
-            and (after is None or each.place < after)
+            and (after is None or each.cursor < after)
         ]
 
-    if (rows := await _find_few(stored, search)) is not None:
+    if (rows := await _search_index(stored, search)) is not None:
         return _page(await wanted(rows), None)
-    found: list[Listed] = []
-    reached = after
-    for size in _DAYS_AT_ONCE:
-        latest = stored.daily.find(_older(_ORDER, reached), ["groupHash", *_ORDER])
+    found: list[ListedGroup] = []
+    scanned_to = after
+    for size in _SCAN_SIZES:
+        latest = stored.daily.find(_older(_ORDER, scanned_to), ["groupHash", *_ORDER])
         days = await latest.sort([(key, -1) for key in _ORDER]).limit(size).to_list(None)
         if not days:
             return _page(found, None)
         among = {"groupHash": {"$in": list({day["groupHash"] for day in days})}}
-        rows = await stored.events.find(among | _titled(search), SUMMARY).to_list(None)
+        rows = await stored.events.find(among | _title_filter(search), SUMMARY).to_list(None)
         ids = {day["_id"] for day in days}  # a group is listed at its latest day alone
-        found += [each for each in await wanted(rows) if each.place.id in ids]
-        reached = Place.of(days[-1]) if len(days) == size else None
-        if reached is None or len(found) > PAGE:
+        found += [each for each in await wanted(rows) if each.cursor.id in ids]
+        scanned_to = Cursor.of(days[-1]) if len(days) == size else None
+        if scanned_to is None or len(found) > PAGE:
             break
-    return _page(found, reached)
+    return _page(found, scanned_to)
 
 
 async def list_groups(
     db: Mongo,
     projects: Sequence[Project],
     *,
-    statuses: Collection[Status] = NEEDING_ATTENTION,
+    statuses: Collection[GroupStatus] = NEEDING_ATTENTION,
     search: str = "",
     limit: int = 20,
 ) -> list[Group]:
@@ -141,30 +141,32 @@ async def list_groups(
 async def read_trend(db: Mongo, group: Group, days: int) -> list[int]:
     """Its occurrences on each of the last UTC days, oldest first."""
     rows = stored_in(db, group.project_id).daily.find(
-        {"groupHash": group.group_hash} | _of_last(days)
+        {"groupHash": group.group_hash} | _last_days(days)
     )
     return _trend(await rows.to_list(None), days)
 
 
 async def list_occurrences(
     db: Mongo, group: Group, before: ObjectId | None, limit: int
-) -> list[Occurrence]:
+) -> list[OccurrenceSummary]:
     """Its repetitions, the last to arrive first."""
     stored = stored_in(db, group.project_id)
     query: Document = {"groupHash": group.group_hash} | ({"_id": {"$lt": before}} if before else {})
     rows = await stored.repetitions.find(query).sort("_id", -1).limit(limit).to_list(None)
-    fields = [f"payload.{name}" for name in _BRIEF]
+    fields = [f"payload.{name}" for name in _SUMMARY_FIELDS]
     first = await stored.events.find_one({"_id": ObjectId(group.id)}, fields) or {}
     occurrences = []
     for row in rows:
-        payload = as_repeated(from_stored(first.get("payload")), row, _BRIEF)
-        brief = mask({name: payload.get(name) for name in _BRIEF})
-        occurrences.append(Occurrence(str(row["_id"]), number(row.get("timestamp")), brief))
+        payload = apply_repetition(from_stored(first.get("payload")), row, _SUMMARY_FIELDS)
+        summary = mask({name: payload.get(name) for name in _SUMMARY_FIELDS})
+        occurrences.append(
+            OccurrenceSummary(str(row["_id"]), number(row.get("timestamp")), summary)
+        )
     return occurrences
 
 
 async def _last_marked(
-    stored: ProjectCollections, project: Project, mark: str, after: Place | None
+    stored: ProjectCollections, project: Project, mark: str, after: Cursor | None
 ) -> GroupPage:
     order = (f"marks.{mark}", "_id")
     query = {order[0]: {"$exists": True}} | _older(order, after and after[1:])
@@ -175,40 +177,42 @@ async def _last_marked(
     if len(rows) <= PAGE:
         return GroupPage(still_marked, None)
     last = rows[PAGE - 1]
-    return GroupPage(still_marked, Place(0, number(last["marks"][mark]), last["_id"]))
+    return GroupPage(still_marked, Cursor(0, number(last["marks"][mark]), last["_id"]))
 
 
-def _titled(search: str) -> Document:
+def _title_filter(search: str) -> Document:
     return {"payload.title": {"$regex": re.escape(search), "$options": "i"}} if search else {}
 
 
-async def _find_few(stored: ProjectCollections, search: str) -> list[Document] | None:
+async def _search_index(stored: ProjectCollections, search: str) -> list[Document] | None:
     """All matches, if there are some and one of the words is in few titles."""
     words = sorted(dict.fromkeys(re.findall(r"\w+", search)), key=len, reverse=True)
     for word in words[:_WORDS_TRIED]:
         # The word alone: with the whole search as a filter, the limit would not bound the reading.
-        holders = stored.events.find({"$text": {"$search": word}}, ["_id"]).limit(_FEW + 1)
+        matching = stored.events.find({"$text": {"$search": word}}, ["_id"]).limit(
+            _MAX_INDEX_MATCHES + 1
+        )
         try:
-            ids = [row["_id"] for row in await holders.to_list(None)]
+            ids = [row["_id"] for row in await matching.to_list(None)]
         except OperationFailure:  # it has no text index; any other failure comes again at once
             return None
-        if 0 < len(ids) <= _FEW:
-            matches = stored.events.find({"_id": {"$in": ids}} | _titled(search), SUMMARY)
+        if 0 < len(ids) <= _MAX_INDEX_MATCHES:
+            matches = stored.events.find({"_id": {"$in": ids}} | _title_filter(search), SUMMARY)
             if rows := await matches.to_list(None):
                 return rows
     return None
 
 
-def _of_last(days: int) -> Document:
+def _last_days(days: int) -> Document:
     return {"groupingTimestamp": {"$gt": day_of(time.time()) - days * DAY}}
 
 
-def _older(keys: Sequence[str], place: Sequence[object] | None) -> Document:
-    if place is None:
+def _older(keys: Sequence[str], cursor: Sequence[object] | None) -> Document:
+    if cursor is None:
         return {}
     return {
         "$or": [
-            dict(zip(keys[:tied], place, strict=False)) | {keys[tied]: {"$lt": place[tied]}}
+            dict(zip(keys[:tied], cursor, strict=False)) | {keys[tied]: {"$lt": cursor[tied]}}
             for tied in range(len(keys))
         ]
     }
@@ -216,9 +220,9 @@ def _older(keys: Sequence[str], place: Sequence[object] | None) -> Document:
 
 async def _listed(
     stored: ProjectCollections, project: Project, rows: list[Document]
-) -> list[Listed]:
+) -> list[ListedGroup]:
     days: dict[str, list[Document]] = defaultdict(list)
-    for period in (_of_last(TREND_DAYS), {}):  # older days matter only to a group with no newer
+    for period in (_last_days(TREND_DAYS), {}):  # older days matter only to a group with no newer
         if hashes := [row["groupHash"] for row in rows if row["groupHash"] not in days]:
             among = {"groupHash": {"$in": hashes}} | period
             async for day in stored.daily.find(among, ["groupHash", "count", *_ORDER]):
@@ -226,8 +230,10 @@ async def _listed(
     listed = []
     for row in rows:
         own = days[row["groupHash"]]
-        place = max(map(Place.of, own), default=Place(0, 0, row["_id"]))
-        listed.append(Listed(group_of(project, row, place.time), _trend(own, TREND_DAYS), place))
+        cursor = max(map(Cursor.of, own), default=Cursor(0, 0, row["_id"]))
+        listed.append(
+            ListedGroup(group_of(project, row, cursor.time), _trend(own, TREND_DAYS), cursor)
+        )
     return listed
 
 
@@ -239,6 +245,6 @@ def _trend(rows: Sequence[Document], days: int) -> list[int]:
     return [counts[today - ago * DAY] for ago in reversed(range(days))]
 
 
-def _page(found: list[Listed], reached: Place | None) -> GroupPage:
-    found.sort(key=lambda each: each.place, reverse=True)
-    return GroupPage(found[:PAGE], found[PAGE - 1].place if len(found) > PAGE else reached)
+def _page(found: list[ListedGroup], scanned_to: Cursor | None) -> GroupPage:
+    found.sort(key=lambda each: each.cursor, reverse=True)
+    return GroupPage(found[:PAGE], found[PAGE - 1].cursor if len(found) > PAGE else scanned_to)

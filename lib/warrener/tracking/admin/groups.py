@@ -18,10 +18,10 @@ from warrener.tracking.delta import patch
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import EVENTS_DATABASE, ProjectCollections
 
-Status = Literal["open", "regressed", "resolved", "ignored"]
+GroupStatus = Literal["open", "regressed", "resolved", "ignored"]
 Mark = Literal["resolved", "ignored"]
 
-NEEDING_ATTENTION: tuple[Status, ...] = ("open", "regressed")
+NEEDING_ATTENTION: tuple[GroupStatus, ...] = ("open", "regressed")
 SHORT_ID = 8
 
 _HASH_PREFIX = re.compile(r"[0-9a-f]{4,64}")
@@ -41,7 +41,7 @@ class Group(msgspec.Struct, rename="camel"):
     project: str
     title: str
     catcher_type: str
-    status: Status
+    status: GroupStatus
     """`regressed` is resolved, and seen again since."""
     count: int
     users: int
@@ -53,14 +53,14 @@ async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group
     """The group whose hash starts with `id`, or whose document has it, as in an alert's link."""
     if not _HASH_PREFIX.fullmatch(id := id.lower()):
         raise WarrenerError("an error's id is 4 or more hex digits, as `errors list` shows")
-    ways: list[Document] = [{"groupHash": {"$gte": id, "$lt": id + "g"}}]
+    conditions: list[Document] = [{"groupHash": {"$gte": id, "$lt": id + "g"}}]
     if ObjectId.is_valid(id):
-        ways.append({"_id": ObjectId(id)})
+        conditions.append({"_id": ObjectId(id)})
 
     async def read(project: Project) -> list[Group]:
         stored, groups = stored_in(db, project.id), []
-        for row in await stored.events.find({"$or": ways}, SUMMARY).limit(2).to_list(None):
-            day = await latest_day(stored, row["groupHash"])
+        for row in await stored.events.find({"$or": conditions}, SUMMARY).limit(2).to_list(None):
+            day = await latest_daily_row(stored, row["groupHash"])
             groups.append(group_of(project, row, day.get("lastRepetitionTime")))
         return groups
 
@@ -83,14 +83,14 @@ async def read_occurrence(
     row = await stored.events.find_one({"_id": ObjectId(group.id)}) or {}
     payload = from_stored(row.get("payload"))
     if id is None and not first:
-        id = (await latest_day(stored, group.group_hash)).get("lastRepetitionId")
+        id = (await latest_daily_row(stored, group.group_hash)).get("lastRepetitionId")
     if id is not None:
         repetition = await stored.repetitions.find_one({"_id": id, "groupHash": group.group_hash})
-        payload = as_repeated(payload, repetition or {})
+        payload = apply_repetition(payload, repetition or {})
     return clean(payload | {"title": payload.get("title") or group.title})
 
 
-def as_repeated(first: Payload, repetition: Document, only: Sequence[str] = ()) -> Payload:
+def apply_repetition(first: Payload, repetition: Document, only: Sequence[str] = ()) -> Payload:
     """If `first` was read with `only` some fields, the others are not patched."""
     payload = first | from_stored(repetition.get("payload"))  # how Hawk stored them before deltas
     if repetition.get("delta"):
@@ -113,7 +113,7 @@ async def mark_group(db: Mongo, group: Group, mark: Mark | None) -> Group:
     return msgspec.structs.replace(group, status=mark or "open")
 
 
-async def latest_day(stored: ProjectCollections, group_hash: str) -> Document:
+async def latest_daily_row(stored: ProjectCollections, group_hash: str) -> Document:
     return await stored.daily.find_one({"groupHash": group_hash}, sort=_LATEST_FIRST) or {}
 
 
@@ -139,7 +139,7 @@ def group_of(project: Project, row: Document, last_seen: Any) -> Group:
     )
 
 
-def _status(marks: Document, last_seen: float) -> Status:
+def _status(marks: Document, last_seen: float) -> GroupStatus:
     if marks.get("ignored"):
         return "ignored"
     if not marks.get("resolved"):

@@ -9,10 +9,10 @@ import msgspec
 
 from warrener import WarrenerError
 from warrener.db import Document, Mongo
-from warrener.tracking.admin.entries import Entries
+from warrener.tracking.admin.lists import ProjectList
 from warrener.tracking.projects import CHANNELS, Project
 
-RULES = Entries("notifications", "rule")
+RULES = ProjectList("notifications", "rule")
 PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
 _MIN_PERIOD = 60  # Hawk's API wants one on every channel, though nothing obeys it
@@ -65,19 +65,19 @@ async def add_rule(
             "threshold": threshold,
             "thresholdPeriod": milliseconds,
         }
-    return _shown(await RULES.add(db, project, rule))
+    return _to_rule(await RULES.add(db, project, rule))
 
 
 def list_rules(project: Project) -> list[Rule]:
-    return [_shown(rule) for rule in RULES.of(project)]
+    return [_to_rule(rule) for rule in RULES.of(project)]
 
 
 async def enable_rule(db: Mongo, project: Project, id: str, enabled: bool) -> Rule:
-    return _shown(await RULES.change(db, project, id, {"isEnabled": enabled}))
+    return _to_rule(await RULES.change(db, project, id, {"isEnabled": enabled}))
 
 
 async def remove_rule(db: Mongo, project: Project, id: str) -> Rule:
-    return _shown(await RULES.remove(db, project, id))
+    return _to_rule(await RULES.remove(db, project, id))
 
 
 def _channel(name: str, endpoint: str) -> Document:
@@ -99,7 +99,7 @@ def _origin(url: str) -> str | None:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if valid else None
 
 
-def _shown(rule: Document) -> Rule:
+def _to_rule(rule: Document) -> Rule:
     counts = rule.get("whatToReceive") == "SEEN_MORE"
     return Rule(
         id=str(rule.get("_id")),
@@ -109,12 +109,12 @@ def _shown(rule: Document) -> Rule:
         including=[str(word) for word in rule.get("including") or ()],
         excluding=[str(word) for word in rule.get("excluding") or ()],
         channels={
-            name: _endpoint_shown(name, channel.get("endpoint"))
+            name: _redacted(name, channel.get("endpoint"))
             for name, channel in (rule.get("channels") or {}).items()
             if isinstance(channel, dict) and channel.get("isEnabled")
         },
     )
 
 
-def _endpoint_shown(name: str, endpoint: Any) -> str:
+def _redacted(name: str, endpoint: Any) -> str:
     return str(endpoint) if name == "email" else f"{_origin(str(endpoint)) or ''}/…"

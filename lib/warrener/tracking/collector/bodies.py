@@ -10,7 +10,7 @@ from aiohttp.http import HttpProcessingError
 
 from warrener.tracking.collector.refusals import Malformed, TooLarge, TooSlow, UnknownEncoding
 
-_TIME_TO_SEND = 60  # seconds
+_READ_TIMEOUT = 60  # seconds
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _NO_HEADER = -zlib.MAX_WBITS
 
@@ -24,10 +24,10 @@ async def read_body(request: web.Request, limit: int) -> bytes:
         if request.content.is_eof():  # most bodies come with their headers, and need no timer
             body = request.content.read_nowait()
         else:
-            async with asyncio.timeout(_TIME_TO_SEND):
-                body = await _read_as_it_comes(request, limit)
+            async with asyncio.timeout(_READ_TIMEOUT):
+                body = await _read_stream(request, limit)
     except TimeoutError:
-        raise TooSlow(f"The body did not arrive in {_TIME_TO_SEND} seconds") from None
+        raise TooSlow(f"The body did not arrive in {_READ_TIMEOUT} seconds") from None
     except (OSError, HttpProcessingError, web.RequestPayloadError):
         raise Malformed("The body is incomplete") from None
     check_size(len(body), limit)
@@ -37,11 +37,11 @@ async def read_body(request: web.Request, limit: int) -> bytes:
 def decompress(body: bytes, encoding: str, limit: int) -> bytes:
     """Stops at the limit, so a small body that unpacks to gigabytes costs no more than any."""
     try:
-        plain, whole = _DECOMPRESSORS[encoding](body, limit + 1)
+        plain, is_complete = _DECOMPRESSORS[encoding](body, limit + 1)
     except (zlib.error, brotli.error):
-        plain, whole = b"", False
+        plain, is_complete = b"", False
     check_size(len(plain), limit)
-    if not whole:
+    if not is_complete:
         raise Malformed(f"The body is not valid {encoding}")
     return plain
 
@@ -51,7 +51,7 @@ def check_size(size: int, limit: int) -> None:
         raise TooLarge(f"Request is too large: the limit is {limit} bytes, uncompressed")
 
 
-async def _read_as_it_comes(request: web.Request, limit: int) -> bytes:
+async def _read_stream(request: web.Request, limit: int) -> bytes:
     body = bytearray()
     while chunk := await request.content.readany():
         body += chunk
@@ -59,26 +59,26 @@ async def _read_as_it_comes(request: web.Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def _identity(body: bytes, _most: int) -> tuple[bytes, bool]:
+def _identity(body: bytes, _limit: int) -> tuple[bytes, bool]:
     return body, True
 
 
-def _gzip(body: bytes, most: int, window: int = _GZIP_OR_ZLIB) -> tuple[bytes, bool]:
+def _gzip(body: bytes, limit: int, window: int = _GZIP_OR_ZLIB) -> tuple[bytes, bool]:
     stream = zlib.decompressobj(window)
-    return stream.decompress(body, most), stream.eof and not stream.unused_data
+    return stream.decompress(body, limit), stream.eof and not stream.unused_data
 
 
-def _deflate(body: bytes, most: int) -> tuple[bytes, bool]:
+def _deflate(body: bytes, limit: int) -> tuple[bytes, bool]:
     """The standard means zlib's format by this word, but many clients leave out its header."""
     try:
-        return _gzip(body, most)
+        return _gzip(body, limit)
     except zlib.error:
-        return _gzip(body, most, _NO_HEADER)
+        return _gzip(body, limit, _NO_HEADER)
 
 
-def _brotli(body: bytes, most: int) -> tuple[bytes, bool]:
+def _brotli(body: bytes, limit: int) -> tuple[bytes, bool]:
     stream = brotli.Decompressor()
-    return stream.process(body, output_buffer_limit=most), stream.is_finished()
+    return stream.process(body, output_buffer_limit=limit), stream.is_finished()
 
 
 _DECOMPRESSORS: dict[str, Callable[[bytes, int], tuple[bytes, bool]]] = {

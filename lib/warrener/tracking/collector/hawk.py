@@ -11,40 +11,40 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from warrener import InvalidTaskError
 from warrener.protocol import payloads
 from warrener.tracking.collector.bodies import check_size, read_body
-from warrener.tracking.collector.intake import DEFAULT_QUEUE, Intake
+from warrener.tracking.collector.publisher import DEFAULT_QUEUE, Publisher
 from warrener.tracking.collector.refusals import Malformed, Refusal
 from warrener.tracking.collector.releases import read_release
-from warrener.tracking.collector.replies import refuse, reply, verdict
+from warrener.tracking.collector.replies import refuse, reply, reply_body
 from warrener.tracking.events import Event
 from warrener.tracking.tokens import key_of
 
 RELEASE_QUEUE = "release"
 
-_OK = verdict(200, "OK")
+_OK = reply_body(200, "OK")
 _NULL = msgspec.Raw(b"null")
 _PING_EVERY = 45  # seconds; under the minute after which proxies drop a quiet connection
 
 
-class _Report(msgspec.Struct, rename="camel"):
+class _HawkMessage(msgspec.Struct, rename="camel"):
     token: str
     catcher_type: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
     payload: msgspec.Raw
 
 
-_decode = payloads.Decoder[_Report](_Report)
+_decode = payloads.Decoder[_HawkMessage](_HawkMessage)
 
 
 class HawkEndpoints:
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-        self._settings = intake.settings
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
+        self._settings = publisher.settings
         self._sockets: dict[web.WebSocketResponse, asyncio.Lock] = {}
 
     async def event(self, request: web.Request) -> web.Response:
-        return await _answer(self._take_posted_event(request))
+        return await _answer(self._accept_posted_event(request))
 
     async def release(self, request: web.Request) -> web.Response:
-        return await _answer(self._take_release(request))
+        return await _answer(self._accept_release(request))
 
     async def socket(self, request: web.Request) -> web.WebSocketResponse:
         """One reply per frame, in order. A frame far past the limit closes the connection."""
@@ -58,7 +58,7 @@ class HawkEndpoints:
                 async with busy:
                     if frame.type in (WSMsgType.TEXT, WSMsgType.BINARY) and not socket.closed:
                         body = frame.data.encode() if frame.type is WSMsgType.TEXT else frame.data
-                        await socket.send_frame(await self._judge_frame(body), WSMsgType.TEXT)
+                        await socket.send_frame(await self._reply_to_frame(body), WSMsgType.TEXT)
         except ConnectionError:
             pass  # the page was closed before its reply
         finally:
@@ -74,45 +74,45 @@ class HawkEndpoints:
 
         await asyncio.gather(*(close(*each) for each in self._sockets.items()))
 
-    async def _judge_frame(self, body: bytes) -> bytes:
+    async def _reply_to_frame(self, body: bytes) -> bytes:
         try:
             check_size(len(body), self._settings.event_size)
-            await self._take_event(body)
+            await self._accept_event(body)
         except Refusal as refusal:
-            return verdict(refusal.hawk_status, str(refusal))
+            return reply_body(refusal.hawk_status, str(refusal))
         return _OK
 
-    async def _take_posted_event(self, request: web.Request) -> None:
-        await self._take_event(await read_body(request, self._settings.event_size))
+    async def _accept_posted_event(self, request: web.Request) -> None:
+        await self._accept_event(await read_body(request, self._settings.event_size))
 
-    async def _take_event(self, body: bytes) -> None:
+    async def _accept_event(self, body: bytes) -> None:
         try:
-            report = _decode(body)
+            message = _decode(body)
         except InvalidTaskError as error:
             raise Malformed(f"Expected {{token, catcherType, payload}}, but {error}") from None
-        if report.payload == _NULL:
+        if message.payload == _NULL:
             raise Malformed("Payload is empty")
-        account = await self._intake.directory.find(key_of(report.token))
-        kind = report.catcher_type
-        queue = kind if kind in self._settings.own_queues else DEFAULT_QUEUE
-        event = Event(account.project_id, kind, report.payload, int(time.time()))
-        await self._intake.accept_event(account, queue, event, len(body))
+        project = await self._publisher.projects.find(key_of(message.token))
+        kind = message.catcher_type
+        queue = kind if kind in self._settings.dedicated_queues else DEFAULT_QUEUE
+        event = Event(project.project_id, kind, message.payload, int(time.time()))
+        await self._publisher.accept_event(project, queue, event, len(body))
 
-    async def _take_release(self, request: web.Request) -> None:
+    async def _accept_release(self, request: web.Request) -> None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise Malformed("Provide the header Authorization: Bearer <token>")
-        account = await self._intake.directory.find(key_of(token.strip()))
-        self._intake.quotas.check_not_blocked(account)
+        project = await self._publisher.projects.find(key_of(token.strip()))
+        self._publisher.quotas.check_not_blocked(project)
         body = await read_body(request, self._settings.release_size)
         release = await read_release(request, body)
-        task = {"projectId": account.project_id, "type": "add-release", "payload": release}
-        await self._intake.publish(RELEASE_QUEUE, task, len(body))
+        task = {"projectId": project.project_id, "type": "add-release", "payload": release}
+        await self._publisher.publish(RELEASE_QUEUE, task, len(body))
 
 
-async def _answer(taking: Awaitable[None]) -> web.Response:
+async def _answer(accepting: Awaitable[None]) -> web.Response:
     try:
-        await taking
+        await accepting
     except Refusal as refusal:
         return refuse(refusal, refusal.hawk_status)
     return reply(_OK)

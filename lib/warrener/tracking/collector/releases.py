@@ -10,7 +10,7 @@ from warrener import InvalidTaskError
 from warrener.protocol import payloads
 from warrener.tracking.collector.refusals import Malformed, TooLarge
 
-_MOST_PARTS = 1000
+_MAX_PARTS = 1000
 # What aiohttp raises for a form that it cannot read.
 _FORM_ERRORS = (ValueError, KeyError, AssertionError, RuntimeError, HttpProcessingError)
 
@@ -49,7 +49,7 @@ async def _read_parts(request: web.Request, body: bytes) -> list[tuple[BodyPartR
     async for part in MultipartReader(request.headers, stream):
         if not isinstance(part, BodyPartReader):
             raise Malformed("A form inside a form is not accepted")
-        if len(parts) == _MOST_PARTS:
-            raise TooLarge(f"A form has at most {_MOST_PARTS} parts")
+        if len(parts) == _MAX_PARTS:
+            raise TooLarge(f"A form has at most {_MAX_PARTS} parts")
         parts.append((part, bytes(await part.read())))
     return parts

@@ -22,7 +22,7 @@ _PREFLIGHT = {
 }
 
 
-def verdict(status: int, message: str) -> bytes:
+def reply_body(status: int, message: str) -> bytes:
     """The body of a reply, in Hawk's form."""
     return msgspec.json.encode({"code": status, "error": status != 200, "message": message})
 
@@ -33,7 +33,7 @@ def reply(body: bytes, status: int = 200, headers: Mapping[str, str] | None = No
 
 def refuse(refusal: Refusal, status: int) -> web.Response:
     get_logger().debug("refused a request", status=status, kind=type(refusal).__name__)
-    return reply(verdict(status, str(refusal)), status, refusal.headers)
+    return reply(reply_body(status, str(refusal)), status, refusal.headers)
 
 
 async def preflight(_request: web.Request) -> web.Response:

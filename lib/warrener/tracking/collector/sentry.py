@@ -14,8 +14,8 @@ from aiohttp import web
 from warrener import InvalidTaskError
 from warrener.protocol import payloads
 from warrener.tracking.collector.bodies import decompress, read_body
-from warrener.tracking.collector.directory import Account
-from warrener.tracking.collector.intake import Intake
+from warrener.tracking.collector.project_cache import CachedProject
+from warrener.tracking.collector.publisher import Publisher
 from warrener.tracking.collector.refusals import Malformed, OverQuota, Refusal, UnknownToken
 from warrener.tracking.collector.replies import refuse, reply
 from warrener.tracking.events import Event
@@ -46,9 +46,9 @@ Unpack = Callable[[bytes], tuple[_Header, bytes]]
 
 
 class SentryEndpoints:
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
-        self._limit = intake.settings.body_size
+    def __init__(self, publisher: Publisher) -> None:
+        self._publisher = publisher
+        self._limit = publisher.settings.body_size
 
     async def envelope(self, request: web.Request) -> web.Response:
         return await self._answer(request, _open_envelope)
@@ -58,31 +58,31 @@ class SentryEndpoints:
 
     async def _answer(self, request: web.Request, unpack: Unpack) -> web.Response:
         try:
-            id = await self._take(request, unpack)
+            id = await self._accept(request, unpack)
         except Refusal as refusal:
             return _refuse(refusal)
         return reply(msgspec.json.encode({"id": id} if id else {}))
 
-    async def _take(self, request: web.Request, unpack: Unpack) -> str | None:
+    async def _accept(self, request: web.Request, unpack: Unpack) -> str | None:
         # Where the key comes first, a refused body is never read or decompressed.
         key = _key_of(request)
-        account = await self._admit(key) if key else None
+        project = await self._admit(key) if key else None
         header, envelope = unpack(await read_body(request, self._limit))
-        if account is None:  # a tunnel forwards the bare envelope, with the DSN inside it
+        if project is None:  # a tunnel forwards the bare envelope, with the DSN inside it
             if not (found := _KEY_IN_DSN.match(str(header.dsn))):
                 raise UnknownToken("Provide sentry_key in the query or in X-Sentry-Auth")
-            account = await self._admit(found[1])
+            project = await self._admit(found[1])
         # Most envelopes hold only sessions or traces, which must not use up the rate for errors.
         if _EVENT_ITEM.search(envelope):
             payload = {"envelope": envelope}
-            event = Event(account.project_id, SENTRY_QUEUE, payload, int(time.time()))
-            await self._intake.accept_event(account, SENTRY_QUEUE, event, len(envelope))
+            event = Event(project.project_id, SENTRY_QUEUE, payload, int(time.time()))
+            await self._publisher.accept_event(project, SENTRY_QUEUE, event, len(envelope))
         return header.id
 
-    async def _admit(self, key: str) -> Account:
-        account = await self._intake.directory.find(key)
-        self._intake.quotas.check(account)
-        return account
+    async def _admit(self, key: str) -> CachedProject:
+        project = await self._publisher.projects.find(key)
+        self._publisher.quotas.check(project)
+        return project
 
     def _wrap_event(self, event: bytes) -> tuple[_Header, bytes]:
         if event.startswith(b"eJ"):  # the Raven clients' base64 of zlib, which no header announces

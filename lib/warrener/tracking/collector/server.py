@@ -20,9 +20,9 @@ from warrener.db import Mongo
 from warrener.env import Env
 from warrener.log import configure_logging, get_logger
 from warrener.stores.redis import open_redis
-from warrener.tracking.collector.directory import Directory
 from warrener.tracking.collector.hawk import HawkEndpoints
-from warrener.tracking.collector.intake import Intake
+from warrener.tracking.collector.project_cache import ProjectCache
+from warrener.tracking.collector.publisher import Publisher
 from warrener.tracking.collector.quotas import Quotas
 from warrener.tracking.collector.refusals import Unavailable
 from warrener.tracking.collector.replies import preflight, reply
@@ -31,8 +31,8 @@ from warrener.tracking.storage import ACCOUNTS_DATABASE
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
-_TIME_TO_DRAIN = 20  # seconds
-_TIME_FOR_REDIS = 1
+_DRAIN_TIMEOUT = 20  # seconds
+_REDIS_TIMEOUT = 1
 
 
 async def serve(env: Env, host: str, port: int) -> None:
@@ -50,10 +50,10 @@ async def serve(env: Env, host: str, port: int) -> None:
 @asynccontextmanager
 async def collecting(env: Env, host: str, port: int) -> AsyncIterator[str]:
     """Run a collector, and give its URL. Port 0 is any free one. No server has to be up yet."""
-    async with _intake(env) as intake:
-        hawk, requests = HawkEndpoints(intake), _Requests()
+    async with _publisher(env) as publisher:
+        hawk, requests = HawkEndpoints(publisher), _ActiveRequests()
         runner = web.AppRunner(
-            _application(intake, hawk, requests),
+            _application(publisher, hawk, requests),
             access_log=None,  # a URL may hold a key
             logger=_logger_without_requests(),
             auto_decompress=False,  # aiohttp would go on unpacking a body that we have refused
@@ -70,41 +70,41 @@ async def collecting(env: Env, host: str, port: int) -> AsyncIterator[str]:
                 # aiohttp's own shutdown stops reading, which would cut off uploads.
                 await site.stop()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(_TIME_TO_DRAIN):
+                    async with asyncio.timeout(_DRAIN_TIMEOUT):
                         await asyncio.gather(requests.drain(), hawk.close_sockets())
         finally:
             await runner.cleanup()
 
 
 @asynccontextmanager
-async def _intake(env: Env) -> AsyncIterator[Intake]:
-    async with AsyncExitStack() as undo:
-        db = await undo.enter_async_context(Mongo(env))
+async def _publisher(env: Env) -> AsyncIterator[Publisher]:
+    async with AsyncExitStack() as stack:
+        db = await stack.enter_async_context(Mongo(env))
         redis = open_redis(env)
-        undo.push_async_callback(redis.aclose)
-        directory, quotas = Directory(db.database(ACCOUNTS_DATABASE)), Quotas(redis)
-        intake = Intake(env, directory, quotas)
-        undo.push_async_callback(intake.close)
-        undo.push_async_callback(_share_briefly, quotas)
-        chores = Background()
-        undo.push_async_callback(chores.finish)
+        stack.push_async_callback(redis.aclose)
+        projects, quotas = ProjectCache(db.database(ACCOUNTS_DATABASE)), Quotas(redis)
+        publisher = Publisher(env, projects, quotas)
+        stack.push_async_callback(publisher.close)
+        stack.push_async_callback(_try_sync, quotas)
+        background = Background()
+        stack.push_async_callback(background.finish)
 
-        chores.start(directory.keep_fresh())
+        background.start(projects.keep_reloading())
         with suppress(Unavailable):
-            await directory.wait_for_reload()
-        await _share_briefly(quotas)
-        await intake.probe()
-        chores.start(quotas.keep_fresh())
-        chores.start(intake.keep_probing())
-        yield intake
+            await projects.wait_for_reload()
+        await _try_sync(quotas)
+        await publisher.probe()
+        background.start(quotas.keep_syncing())
+        background.start(publisher.keep_probing())
+        yield publisher
 
 
-async def _share_briefly(quotas: Quotas) -> None:
+async def _try_sync(quotas: Quotas) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(quotas.share(), _TIME_FOR_REDIS)
+        await asyncio.wait_for(quotas.sync(), _REDIS_TIMEOUT)
 
 
-class _Requests:
+class _ActiveRequests:
     """Counts the requests under way."""
 
     def __init__(self) -> None:
@@ -133,8 +133,10 @@ class _Requests:
             await self._drained.wait()
 
 
-def _application(intake: Intake, hawk: HawkEndpoints, requests: _Requests) -> web.Application:
-    sentry = SentryEndpoints(intake)
+def _application(
+    publisher: Publisher, hawk: HawkEndpoints, requests: _ActiveRequests
+) -> web.Application:
+    sentry = SentryEndpoints(publisher)
     app = web.Application()
     for path, handler in {
         "/": hawk.event,
@@ -146,18 +148,18 @@ def _application(intake: Intake, hawk: HawkEndpoints, requests: _Requests) -> we
         resource.add_route("POST", requests.counted(handler))
         resource.add_route("OPTIONS", preflight)
     app.router.add_get("/ws", hawk.socket)
-    app.router.add_get("/health", partial(_health, intake))
+    app.router.add_get("/health", partial(_health, publisher))
     return app
 
 
-async def _health(intake: Intake, _request: web.Request) -> web.Response:
+async def _health(publisher: Publisher, _request: web.Request) -> web.Response:
     """200 for as long as events can be accepted, so that a balancer keeps sending them."""
     statuses = {
-        "broker_status": intake.status.up,
-        "mongo_db_status": intake.directory.status.up,
-        "redis_status": intake.quotas.status.up,
+        "broker_status": publisher.health.up,
+        "mongo_db_status": publisher.projects.health.up,
+        "redis_status": publisher.quotas.health.up,
     }
-    accepting = intake.status.up and intake.directory.loaded
+    accepting = publisher.health.up and publisher.projects.loaded
     return reply(msgspec.json.encode(statuses), 200 if accepting else 503)
 
 
@@ -176,10 +178,10 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> web.TCPSite:
 def _logger_without_requests() -> logging.Logger:
     """aiohttp quotes a request that it cannot parse, with any key in it."""
     logger = logging.getLogger("warrener.collector")
-    logger.addFilter(_is_our_fault)
+    logger.addFilter(_is_server_error)
     return logger
 
 
-def _is_our_fault(record: logging.LogRecord) -> bool:
+def _is_server_error(record: logging.LogRecord) -> bool:
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError)

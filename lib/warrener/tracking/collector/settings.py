@@ -11,13 +11,13 @@ _LARGEST_EVENT = 1_000_000
 
 
 @dataclass(frozen=True)
-class Settings:
+class CollectorSettings:
     """Sizes are in bytes, and hold both before and after decompression."""
 
     body_size: int
     event_size: int
     release_size: int
-    own_queues: frozenset[str]
+    dedicated_queues: frozenset[str]
     """The catcher types that have a worker of their own."""
     confirm_timeout: float
 
@@ -31,6 +31,6 @@ class Settings:
             body_size=body_size,
             event_size=min(event_size, body_size),
             release_size=min(release_size, body_size),
-            own_queues=frozenset(f"errors/{name}" for name in names),
+            dedicated_queues=frozenset(f"errors/{name}" for name in names),
             confirm_timeout=env.number("COLLECTOR_CONFIRM_TIMEOUT", 5, minimum=0.1),
         )

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from warrener.db import Document
 from warrener.errors import NonCriticalError
 from warrener.tracking.senders import messages
-from warrener.tracking.senders.notice import Dispatch, Notice
+from warrener.tracking.senders.notice import AddressedNotice, Notice
 from warrener.tracking.senders.records import Records, link_to, name_of, user_data, workspace_data
 from warrener.tracking.senders.text import counted
 
 _UNBLOCK = "It accepts no events until its plan is renewed or changed."
 
 
-async def sign_up(records: Records, task: messages.SignUp) -> Dispatch:
+async def sign_up(records: Records, task: messages.SignUp) -> AddressedNotice:
     notice = Notice(
         type="sign-up",
         subject="Your account is ready",
@@ -23,10 +23,10 @@ async def sign_up(records: Records, task: messages.SignUp) -> Dispatch:
         link=records.page("Sign in"),
         data={},
     )
-    return Dispatch(notice, [task.endpoint])
+    return AddressedNotice(notice, [task.endpoint])
 
 
-async def password_reset(records: Records, task: messages.PasswordReset) -> Dispatch:
+async def password_reset(records: Records, task: messages.PasswordReset) -> AddressedNotice:
     notice = Notice(
         type="password-reset",
         subject="Your password was reset",
@@ -35,10 +35,10 @@ async def password_reset(records: Records, task: messages.PasswordReset) -> Disp
         link=records.page("Sign in"),
         data={},
     )
-    return Dispatch(notice, [task.endpoint])
+    return AddressedNotice(notice, [task.endpoint])
 
 
-async def invitation(records: Records, task: messages.Invitation) -> Dispatch:
+async def invitation(records: Records, task: messages.Invitation) -> AddressedNotice:
     if not task.invite_link.startswith(("https://", "http://")):
         raise NonCriticalError("inviteLink must start with https:// or http://")
     notice = Notice(
@@ -48,10 +48,10 @@ async def invitation(records: Records, task: messages.Invitation) -> Dispatch:
         link=link_to("Accept the invitation", task.invite_link),
         data={"workspaceName": task.workspace_name, "inviteLink": task.invite_link},
     )
-    return Dispatch(notice, [task.endpoint])
+    return AddressedNotice(notice, [task.endpoint])
 
 
-async def payment_success(records: Records, task: messages.PaymentSuccess) -> Dispatch:
+async def payment_success(records: Records, task: messages.PaymentSuccess) -> AddressedNotice:
     plan = await records.account("plan", task.tariff_plan_id)
     user = await records.account("user", task.user_id)
     notice = _about(
@@ -63,10 +63,10 @@ async def payment_success(records: Records, task: messages.PaymentSuccess) -> Di
         user=user_data(user),
         plan={"id": str(plan["_id"])} | {f: plan.get(f) for f in ("name", "monthlyCharge")},
     )
-    return Dispatch(notice, [task.endpoint])
+    return AddressedNotice(notice, [task.endpoint])
 
 
-async def payment_failure(records: Records, task: messages.PaymentFailure) -> Dispatch:
+async def payment_failure(records: Records, task: messages.PaymentFailure) -> AddressedNotice:
     notice = _about(
         records,
         await records.account("workspace", task.workspace_id),
@@ -75,15 +75,15 @@ async def payment_failure(records: Records, task: messages.PaymentFailure) -> Di
         f"The payment did not go through: {task.reason or 'no reason was given.'}",
         reason=task.reason,
     )
-    return Dispatch(notice, [task.endpoint])
+    return AddressedNotice(notice, [task.endpoint])
 
 
-async def block(records: Records, task: messages.AboutWorkspace) -> Dispatch:
+async def block(records: Records, task: messages.AboutWorkspace) -> AddressedNotice:
     text = f"The workspace is blocked. {_UNBLOCK}"
     return await _to_admins(records, task, "block-workspace", "Events are blocked in", text)
 
 
-async def events_limit(records: Records, task: messages.EventsLimit) -> Dispatch:
+async def events_limit(records: Records, task: messages.EventsLimit) -> AddressedNotice:
     return await _daily_to_admins(
         records,
         task,
@@ -96,7 +96,7 @@ async def events_limit(records: Records, task: messages.EventsLimit) -> Dispatch
     )
 
 
-async def days_limit(records: Records, task: messages.DaysLimit) -> Dispatch:
+async def days_limit(records: Records, task: messages.DaysLimit) -> AddressedNotice:
     return await _daily_to_admins(
         records,
         task,
@@ -108,7 +108,7 @@ async def days_limit(records: Records, task: messages.DaysLimit) -> Dispatch:
     )
 
 
-async def block_reminder(records: Records, task: messages.BlockReminder) -> Dispatch:
+async def block_reminder(records: Records, task: messages.BlockReminder) -> AddressedNotice:
     days = task.days_after_block
     return await _daily_to_admins(
         records,
@@ -123,17 +123,17 @@ async def block_reminder(records: Records, task: messages.BlockReminder) -> Disp
 
 async def _to_admins(
     records: Records, task: messages.AboutWorkspace, *wording: str, **facts: Any
-) -> Dispatch:
+) -> AddressedNotice:
     workspace = await records.account("workspace", task.workspace_id)
     notice = _about(records, workspace, *wording, **facts)
-    return Dispatch(notice, await records.admin_endpoints(workspace))
+    return AddressedNotice(notice, await records.admin_endpoints(workspace))
 
 
 async def _daily_to_admins(
     records: Records, task: messages.AboutWorkspace, *wording: str, **facts: Any
-) -> Dispatch:
-    dispatch = await _to_admins(records, task, *wording, **facts)
-    return replace(dispatch, daily_for=task.workspace_id)
+) -> AddressedNotice:
+    addressed = await _to_admins(records, task, *wording, **facts)
+    return replace(addressed, daily_for=task.workspace_id)
 
 
 def _about(

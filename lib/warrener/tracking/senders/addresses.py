@@ -39,12 +39,12 @@ class AllowList:
     def __init__(self, env: Mapping[str, str]) -> None:
         self.names: set[str] = set()
         self._networks: list[IPv4Network | IPv6Network] = []
-        for entry in env.get(SETTING, "").lower().replace(",", " ").split():
-            if _HOST_NAME.fullmatch(entry):
-                self.names.add(entry)
+        for item in env.get(SETTING, "").lower().replace(",", " ").split():
+            if _HOST_NAME.fullmatch(item):
+                self.names.add(item)
                 continue
             try:
-                self._networks.append(ip_network(entry))
+                self._networks.append(ip_network(item))
             except ValueError:
                 raise SettingError(
                     f"{SETTING} takes host names, addresses and networks, without schemes or "

@@ -4,9 +4,9 @@ from bson import ObjectId
 
 from warrener.errors import NonCriticalError
 from warrener.tracking.projects import Project
-from warrener.tracking.senders.groups import Group
+from warrener.tracking.senders.groups import StoredGroup
 from warrener.tracking.senders.messages import Alert, Assignment
-from warrener.tracking.senders.notice import Dispatch, Notice
+from warrener.tracking.senders.notice import AddressedNotice, Notice
 from warrener.tracking.senders.records import (
     Records,
     dig,
@@ -17,7 +17,7 @@ from warrener.tracking.senders.records import (
 )
 
 
-async def alert(records: Records, task: Alert) -> Dispatch | None:
+async def alert(records: Records, task: Alert) -> AddressedNotice | None:
     project = await records.account("project", task.project_id)
     rules = Project(task.project_id, project).enabled_rules
     rule = next((rule for rule in rules if str(rule.get("_id")) == task.rule_id), None)
@@ -27,36 +27,38 @@ async def alert(records: Records, task: Alert) -> Dispatch | None:
     if not (endpoint := text_of(channel, "endpoint")):
         raise NonCriticalError(f"the rule {task.rule_id} has no endpoint for {records.channel}")
 
-    groups = [await Group.load(records, project, {"groupHash": each.key}) for each in task.events]
-    entries = list(zip(groups, task.events, strict=True))
-    several = len(entries) > 1
+    groups = [
+        await StoredGroup.load(records, project, {"groupHash": each.key}) for each in task.events
+    ]
+    pairs = list(zip(groups, task.events, strict=True))
+    several = len(pairs) > 1
     notice = Notice(
         type="several-events" if several else "event",
-        subject=f"{f'{len(entries)} errors' if several else 'Error'} in {name_of(project)}",
-        errors=[group.summary(records, entry.repetition_id) for group, entry in entries],
+        subject=f"{f'{len(pairs)} errors' if several else 'Error'} in {name_of(project)}",
+        errors=[group.summary(records, alerted.repetition_id) for group, alerted in pairs],
         unsubscribe=records.page("Unsubscribe", f"unsubscribe/{project['_id']}/{task.rule_id}"),
         data={
             "project": project_data(project),
             "events": [
                 {
                     "event": group.data(),
-                    "newCount": entry.count,
+                    "newCount": alerted.count,
                     "daysRepeated": group.days_repeated,
                     "usersAffected": None,
-                    "repetitionId": entry.repetition_id,
+                    "repetitionId": alerted.repetition_id,
                 }
-                for group, entry in entries
+                for group, alerted in pairs
             ],
             "period": dig(channel, "minPeriod"),
         },
     )
     # A group that was deleted and came back is news again.
-    return Dispatch(notice, [endpoint], about=" ".join(group.id for group in groups))
+    return AddressedNotice(notice, [endpoint], dedup_key=" ".join(group.id for group in groups))
 
 
-async def assignment(records: Records, task: Assignment) -> Dispatch:
+async def assignment(records: Records, task: Assignment) -> AddressedNotice:
     project = await records.account("project", task.project_id)
-    group = await Group.load(records, project, {"_id": ObjectId(task.event_id)})
+    group = await StoredGroup.load(records, project, {"_id": ObjectId(task.event_id)})
     assigner = await records.account("user", task.who_assigned_id)
     assignee = await records.account("user", task.assignee_id)
     notice = Notice(
@@ -72,4 +74,4 @@ async def assignment(records: Records, task: Assignment) -> Dispatch:
             "daysRepeated": group.days_repeated,
         },
     )
-    return Dispatch(notice, [task.endpoint])
+    return AddressedNotice(notice, [task.endpoint])

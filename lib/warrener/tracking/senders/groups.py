@@ -10,7 +10,7 @@ from typing import Any, Self
 from warrener.db import Document
 from warrener.masking import mask, mask_code
 from warrener.tracking.cleanup import as_text, from_stored
-from warrener.tracking.senders.notice import Summary
+from warrener.tracking.senders.notice import ErrorSummary
 from warrener.tracking.senders.records import Records, find
 from warrener.tracking.senders.text import counted, printable
 
@@ -22,7 +22,7 @@ _READ = [*_STORED_FIELDS, "payload.title", "payload.type", "payload.backtrace"]
 
 
 @dataclass(frozen=True)
-class Group:
+class StoredGroup:
     project: Document
     document: Document
     payload: Document
@@ -47,15 +47,15 @@ class Group:
     def title(self) -> str:
         return as_text(mask(self.payload.get("title") or "")).strip() or "(no title)"
 
-    def summary(self, records: Records, repetition_id: str | None = None) -> Summary:
+    def summary(self, records: Records, repetition_id: str | None = None) -> ErrorSummary:
         path = f"project/{self.project['_id']}/event/{self.id}/"
         if repetition_id:
             path += f"{repetition_id}/overview"
         frames = _objects(self.payload.get("backtrace"))
         frame = next((each for each in frames if each.get("file")), {})
-        return Summary(
+        return ErrorSummary(
             title=self.title,
-            place=_place(frame),
+            place=_location(frame),
             source=_excerpt(frame),
             counts=self._counts(),
             link=records.page("View the error", path),
@@ -82,7 +82,7 @@ class Group:
         return counts
 
 
-def _place(frame: Document) -> str | None:
+def _location(frame: Document) -> str | None:
     if not frame:
         return None
     file, line, function = (mask(frame.get(name)) for name in ("file", "line", "function"))
@@ -91,14 +91,14 @@ def _place(frame: Document) -> str | None:
 
 def _excerpt(frame: Document) -> list[str]:
     rows = [row for row in _objects(frame.get("sourceCode")) if isinstance(row.get("line"), int)]
-    at_fault = next((i for i, row in enumerate(rows) if row["line"] == frame.get("line")), None)
-    first = max((at_fault or 0) - _LINES_AROUND, 0)
-    rows = rows[first : (at_fault or 0) + _LINES_AROUND + 1]
+    error_row = next((i for i, row in enumerate(rows) if row["line"] == frame.get("line")), None)
+    first = max((error_row or 0) - _LINES_AROUND, 0)
+    rows = rows[first : (error_row or 0) + _LINES_AROUND + 1]
     width = max((len(str(row["line"])) for row in rows), default=0)
     lines = []
     for index, row in enumerate(rows, first):
         code = printable(mask_code(as_text(row.get("content") or "")).expandtabs(4)).rstrip()
-        line = f"{'→' if index == at_fault else ' '} {row['line']:>{width}}  {code}"
+        line = f"{'→' if index == error_row else ' '} {row['line']:>{width}}  {code}"
         lines.append(line if len(line) <= _LINE_LENGTH else line[: _LINE_LENGTH - 1] + "…")
     return lines
 

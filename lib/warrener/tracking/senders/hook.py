@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warrener.tracking.senders.http import TIMEOUT, Poster
+from warrener.tracking.senders.http import TIMEOUT, HookClient
 from warrener.tracking.senders.notice import Notice
 from warrener.tracking.senders.sender import Sender
 
@@ -16,10 +16,10 @@ class HookSender(Sender):
 
     async def setup(self) -> None:
         await super().setup()
-        self._poster = Poster(self.env)
+        self._http = HookClient(self.env)
 
     async def teardown(self) -> None:
-        await self._poster.aclose()
+        await self._http.aclose()
 
     async def deliver(self, notice: Notice, recipient: str) -> None:
-        await self._poster.post(recipient, **self.request(notice))
+        await self._http.post(recipient, **self.request(notice))

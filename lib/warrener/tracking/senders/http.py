@@ -22,15 +22,15 @@ from warrener.tracking.senders.errors import UnavailableError
 TIMEOUT = 10  # seconds
 
 _LONGEST_WAIT = 24 * 3600
-_LONGEST_ANSWER = 4096
+_MAX_BODY_READ = 4096
 _NOT_A_URL = "the endpoint is not a valid http:// or https:// URL"
 
 
-class Poster:
+class HookClient:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._allowed = AllowList(env)
-        self._guarded = _session(self._allowed.open_socket)
-        self._trusting = _session(None)
+        self._restricted = _session(self._allowed.open_socket)
+        self._unrestricted = _session(None)
 
     async def post(self, endpoint: str, *, trusted: bool = False, **request: Any) -> None:
         """Return once the endpoint has answered 2xx. A `trusted` one may have any address."""
@@ -39,15 +39,15 @@ class Poster:
             if url.scheme not in ("http", "https"):
                 raise NonCriticalError(_NOT_A_URL)
             trusted = trusted or url.host in self._allowed.names
-            session = self._trusting if trusted else self._guarded
-            async with session.post(url, allow_redirects=False, **request) as answer:
-                await _check(answer)
+            session = self._unrestricted if trusted else self._restricted
+            async with session.post(url, allow_redirects=False, **request) as response:
+                await _check(response)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _explain(error) from None
 
     async def aclose(self) -> None:
-        await self._guarded.close()
-        await self._trusting.close()
+        await self._restricted.close()
+        await self._unrestricted.close()
 
 
 def _session(open_socket: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
@@ -58,21 +58,21 @@ def _session(open_socket: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSes
     )
 
 
-async def _check(answer: aiohttp.ClientResponse) -> None:
-    status = answer.status
+async def _check(response: aiohttp.ClientResponse) -> None:
+    status = response.status
     if 200 <= status < 300:
         return
     reason = f"the endpoint answered {status}"
     if status >= 500 or status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.REQUEST_TIMEOUT):
-        wait = _wait_in_header(answer) or await _wait_in_body(answer)
+        wait = _wait_in_header(response) or await _wait_in_body(response)
         raise UnavailableError(reason, delay=min(wait, _LONGEST_WAIT) if wait > 0 else 0)
     if 300 <= status < 400:
         reason += ", and redirects are not followed: give the final URL"
     raise NonCriticalError(reason)
 
 
-def _wait_in_header(answer: aiohttp.ClientResponse) -> float:
-    header = answer.headers.get("Retry-After", "")
+def _wait_in_header(response: aiohttp.ClientResponse) -> float:
+    header = response.headers.get("Retry-After", "")
     with suppress(ValueError):
         return float(header)
     with suppress(ValueError, OverflowError):
@@ -80,10 +80,10 @@ def _wait_in_header(answer: aiohttp.ClientResponse) -> float:
     return 0
 
 
-async def _wait_in_body(answer: aiohttp.ClientResponse) -> float:
+async def _wait_in_body(response: aiohttp.ClientResponse) -> float:
     """Telegram says it there."""
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        match msgspec.json.decode(await answer.content.read(_LONGEST_ANSWER)):
+        match msgspec.json.decode(await response.content.read(_MAX_BODY_READ)):
             case {"parameters": {"retry_after": int(wait) | float(wait)}}:
                 return wait
             case {"retry_after": int(wait) | float(wait)}:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import msgspec
 
-from warrener.tracking.senders.notice import Link, Notice, Summary
+from warrener.tracking.senders.notice import ErrorSummary, Link, Notice
 from warrener.tracking.senders.text import Escape, code_block, counted, fit, units
 
 LIMIT = 4000  # Telegram takes 4,096 units, and Loop at least 4,000
 
-_ROOM_FOR_THE_REST = 40
+_FOOTER_LENGTH = 40
 
 
 class Markdown(msgspec.Struct, frozen=True):
@@ -24,13 +24,13 @@ class Markdown(msgspec.Struct, frozen=True):
             parts.append(_link(notice.link))
         for shown, error in enumerate(notice.errors):
             part = "\n".join(self._lines(error))
-            if units("\n\n".join([*parts, part])) > LIMIT - _ROOM_FOR_THE_REST:
+            if units("\n\n".join([*parts, part])) > LIMIT - _FOOTER_LENGTH:
                 parts.append(f"And {counted(len(notice.errors) - shown, 'more error')}.")
                 break
             parts.append(part)
         return "\n\n".join(parts)
 
-    def _lines(self, error: Summary) -> Iterator[str]:
+    def _lines(self, error: ErrorSummary) -> Iterator[str]:
         yield self.title.format(fit(error.title, 800, self.escape))
         if error.place:
             yield fit(error.place, 300, self.escape)

@@ -6,10 +6,10 @@ import msgspec
 
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{24}\Z")]
 
-MOST_EVENTS = 100
+MAX_EVENTS = 100
 
 
-class Envelope(msgspec.Struct):
+class SenderTask(msgspec.Struct):
     type: str
     payload: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -19,7 +19,7 @@ class _Payload(msgspec.Struct, rename="camel"):
         return f"<{type(self).__name__}>"  # endpoints and passwords stay out of logs
 
 
-class Occurrences(_Payload):
+class AlertedGroup(_Payload):
     key: str
     """The group's hash."""
     count: int = 1
@@ -29,7 +29,7 @@ class Occurrences(_Payload):
 class Alert(_Payload):
     project_id: Id
     rule_id: str
-    events: Annotated[list[Occurrences], msgspec.Meta(min_length=1, max_length=MOST_EVENTS)]
+    events: Annotated[list[AlertedGroup], msgspec.Meta(min_length=1, max_length=MAX_EVENTS)]
 
 
 class Assignment(_Payload):

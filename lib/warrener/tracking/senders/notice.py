@@ -10,7 +10,7 @@ class Link(msgspec.Struct, frozen=True):
     url: str
 
 
-class Summary(msgspec.Struct, frozen=True, kw_only=True):
+class ErrorSummary(msgspec.Struct, frozen=True, kw_only=True):
     """One group of errors."""
 
     title: str
@@ -26,7 +26,7 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
     data: dict[str, Any]
     """The same facts for programs: a webhook's payload."""
     paragraphs: list[str] = []
-    errors: list[Summary] = []
+    errors: list[ErrorSummary] = []
     link: Link | None = None
     unsubscribe: Link | None = None
     password: str | None = None
@@ -41,12 +41,12 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
         return f"<Notice {self.type}>"
 
 
-class Dispatch(msgspec.Struct, frozen=True):
+class AddressedNotice(msgspec.Struct, frozen=True):
     """A notice, and where it goes."""
 
     notice: Notice
     endpoints: list[str]
-    about: str = ""
+    dedup_key: str = ""
     """Tells apart notices that could come with the same task id."""
     daily_for: str | None = None
     """The id of a workspace that gets this type of notice at most once a day."""

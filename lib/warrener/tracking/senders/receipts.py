@@ -24,7 +24,7 @@ class Receipts:
         self._indexed = False
 
     @asynccontextmanager
-    async def once(self, key: str, memory: timedelta) -> AsyncIterator[bool]:
+    async def once(self, key: str, retention: timedelta) -> AsyncIterator[bool]:
         """Say whether `key` is still due. If the block ends well, it is not for `memory`."""
         holder, now = new_id(), datetime.now(UTC)
         if not await self._claim(key, holder, now):
@@ -36,7 +36,7 @@ class Receipts:
             with suppress(PyMongoError):  # the lease ends anyway
                 await self._receipts.delete_one({"_id": key, "holder": holder})
             raise
-        await self._receipts.replace_one({"_id": key}, {"until": now + memory}, upsert=True)
+        await self._receipts.replace_one({"_id": key}, {"until": now + retention}, upsert=True)
 
     async def _claim(self, key: str, holder: str, now: datetime) -> bool:
         if not self._indexed:

@@ -16,11 +16,11 @@ from warrener.tracking.senders import account_notices as accounts
 from warrener.tracking.senders import error_notices as errors
 from warrener.tracking.senders import messages
 from warrener.tracking.senders.errors import UnavailableError
-from warrener.tracking.senders.notice import Dispatch, Notice
+from warrener.tracking.senders.notice import AddressedNotice, Notice
 from warrener.tracking.senders.receipts import Receipts, digest
 from warrener.tracking.senders.records import Records
 
-Compose = Callable[[Records, Any], Awaitable[Dispatch | None]]
+Compose = Callable[[Records, Any], Awaitable[AddressedNotice | None]]
 
 TYPES: dict[str, tuple[payloads.Decoder[Any], Compose]] = {
     "event": (payloads.Decoder(messages.Alert), errors.alert),
@@ -43,7 +43,7 @@ _DAY = timedelta(days=1)
 _WEEK = timedelta(days=7)
 
 
-class Sender(Worker[messages.Envelope]):
+class Sender(Worker[messages.SenderTask]):
     """A channel sets `type` to `sender/<channel>` and defines `deliver`."""
 
     simultaneous_tasks = 16
@@ -67,56 +67,60 @@ class Sender(Worker[messages.Envelope]):
             self._records.events, lease=timedelta(seconds=self.delivery_seconds + 3)
         )
 
-    async def handle(self, task: messages.Envelope) -> None:
+    async def handle(self, task: messages.SenderTask) -> None:
         if task.type not in TYPES:
             raise NonCriticalError(
                 f"unknown message type {task.type!r:.60}; there are: {', '.join(TYPES)}"
             )
         decode, compose = TYPES[task.type]
-        dispatch = await compose(self._records, decode(bytes(task.payload)))
-        if dispatch is None or not dispatch.endpoints:
+        addressed = await compose(self._records, decode(bytes(task.payload)))
+        if addressed is None or not addressed.endpoints:
             self.logger.info("not sent: nobody has this channel on", message_type=task.type)
-        elif dispatch.daily_for:
-            await self._serve_daily(dispatch, ObjectId(dispatch.daily_for))
+        elif addressed.daily_for:
+            await self._deliver_daily(addressed, ObjectId(addressed.daily_for))
         else:
-            await self._serve_task(dispatch)
+            await self._deliver_task(addressed)
 
-    async def _serve_task(self, dispatch: Dispatch) -> None:
-        if self.message.id is None and len(self._recipients_of(dispatch)) > 1:
+    async def _deliver_task(self, addressed: AddressedNotice) -> None:
+        if self.message.id is None and len(self._recipients_of(addressed)) > 1:
             # Receipts go by the id, which a task of Hawk's gains when it is requeued.
             raise Postponed("it needs an id")
-        await self._serve_all(dispatch, f"{self.message.id or new_id()} {dispatch.about}", _WEEK)
+        await self._deliver_to_all(
+            addressed, f"{self.message.id or new_id()} {addressed.dedup_key}", _WEEK
+        )
 
-    async def _serve_daily(self, dispatch: Dispatch, workspace_id: ObjectId) -> None:
+    async def _deliver_daily(self, addressed: AddressedNotice, workspace_id: ObjectId) -> None:
         workspaces, now = self._records.accounts["workspaces"], datetime.now(UTC)
         workspace = {"_id": workspace_id}
-        last_sent = f"lastNotificationDate.{dispatch.notice.type}"
+        last_sent = f"lastNotificationDate.{addressed.notice.type}"
         # A retry goes on although another channel has finished meanwhile.
         if self.message.attempt == 1 and await workspaces.find_one(
             {**workspace, last_sent: {"$gt": now - _DAY}}
         ):
             self.logger.info("not sent: it is limited to one a day", field=last_sent)
             return
-        await self._serve_all(dispatch, f"{workspace_id} {last_sent}", _DAY)
+        await self._deliver_to_all(addressed, f"{workspace_id} {last_sent}", _DAY)
         await workspaces.update_one(workspace, {"$set": {last_sent: now}})
 
-    async def _serve_all(self, dispatch: Dispatch, occasion: str, memory: timedelta) -> None:
+    async def _deliver_to_all(
+        self, addressed: AddressedNotice, scope: str, retention: timedelta
+    ) -> None:
         """One recipient's failure holds up no other."""
-        serving = (
-            self._serve(dispatch.notice, recipient, occasion, memory)
-            for recipient in self._recipients_of(dispatch)
+        deliveries = (
+            self._deliver_once(addressed.notice, recipient, scope, retention)
+            for recipient in self._recipients_of(addressed)
         )
-        failures = list(filter(None, await asyncio.gather(*serving, return_exceptions=True)))
+        failures = list(filter(None, await asyncio.gather(*deliveries, return_exceptions=True)))
         if failures:
-            raise max(failures, key=_hope)
+            raise max(failures, key=_retry_priority)
 
-    async def _serve(
-        self, notice: Notice, recipient: str, occasion: str, memory: timedelta
+    async def _deliver_once(
+        self, notice: Notice, recipient: str, scope: str, retention: timedelta
     ) -> None:
         pause = f"paused-until:{digest(recipient)}"
         if (wait := (await self.cache.get(pause) or 0) - time()) > 0:
             raise Postponed("the service asked for a pause", delay=wait)
-        async with self._receipts.once(digest(self.type, occasion, recipient), memory) as due:
+        async with self._receipts.once(digest(self.type, scope, recipient), retention) as due:
             if not due:
                 return
             try:
@@ -127,11 +131,11 @@ class Sender(Worker[messages.Envelope]):
                 raise
         self.logger.info("delivered", message_type=notice.type, id=self.message.id)
 
-    def _recipients_of(self, dispatch: Dispatch) -> list[str]:
-        return list(dict.fromkeys(r for each in dispatch.endpoints for r in self.recipients(each)))
+    def _recipients_of(self, addressed: AddressedNotice) -> list[str]:
+        return list(dict.fromkeys(r for each in addressed.endpoints for r in self.recipients(each)))
 
 
-def _hope(failure: BaseException) -> tuple[bool, float]:
+def _retry_priority(failure: BaseException) -> tuple[bool, float]:
     """The task is retried while any recipient may yet be served, after the longest wait."""
     delay = failure.delay if isinstance(failure, CriticalError) else 0
     return not isinstance(failure, NonCriticalError), delay

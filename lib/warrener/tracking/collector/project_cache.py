@@ -10,25 +10,25 @@ from cachetools import LRUCache
 from pymongo.errors import PyMongoError
 
 from warrener.db import Database, Document
+from warrener.tracking.collector.health import ServerHealth
 from warrener.tracking.collector.refusals import Unavailable, UnknownToken
-from warrener.tracking.collector.status import Status
 from warrener.tracking.rates import RATE_FIELD, Rate
 from warrener.tracking.tokens import key_of
 
 _RELOAD_EVERY = 5  # seconds
-_SHORTEST_REST = 0.1
-_REST_PER_SECOND_OF_WORK = 5
-_LONGEST_WAIT = 3
-_LONGEST_RELOAD = 30
+_MIN_PAUSE = 0.1
+_PAUSE_PER_RELOAD_SECOND = 5
+_WAIT_TIMEOUT = 3
+_RELOAD_TIMEOUT = 30
 _LONGEST_KEY = 256
 
 
-class Account(NamedTuple):
+class CachedProject(NamedTuple):
     project_id: str
     rate: Rate | None
 
 
-class Directory:
+class ProjectCache:
     """A key that it lacks brings the next reload forward, so a new project works at once.
 
     All who wait share that reload, and reloads rest in between: a flood of made-up keys costs
@@ -36,65 +36,67 @@ class Directory:
     """
 
     def __init__(self, accounts: Database) -> None:
-        self.status = Status("MongoDB", "only the projects that are known already are accepted")
+        self.health = ServerHealth(
+            "MongoDB", "only the projects that are known already are accepted"
+        )
         self.loaded = False
         self._database = accounts
-        self._accounts: dict[str, Account] = {}
-        self._strangers: LRUCache[str, bool] = LRUCache(10_000)
-        self._wanted = asyncio.Event()
+        self._by_key: dict[str, CachedProject] = {}
+        self._unknown_keys: LRUCache[str, bool] = LRUCache(10_000)
+        self._reload_requested = asyncio.Event()
         self._next_reload = asyncio.Event()
 
-    async def find(self, key: str | None) -> Account:
+    async def find(self, key: str | None) -> CachedProject:
         if key and len(key) <= _LONGEST_KEY:
-            if key not in self._accounts and key not in self._strangers:
+            if key not in self._by_key and key not in self._unknown_keys:
                 await self.wait_for_reload()
-            if key in self._accounts:
-                return self._accounts[key]
-            if not self.status.up:
+            if key in self._by_key:
+                return self._by_key[key]
+            if not self.health.up:
                 raise Unavailable("The token cannot be checked now")
-            self._strangers[key] = True
+            self._unknown_keys[key] = True
         raise UnknownToken("Integration token invalid: no project has it")
 
     async def wait_for_reload(self) -> None:
         """Wait, briefly, for a reload that starts after this call."""
-        self._wanted.set()
+        self._reload_requested.set()
         try:
-            async with asyncio.timeout(_LONGEST_WAIT):
+            async with asyncio.timeout(_WAIT_TIMEOUT):
                 await self._next_reload.wait()
         except TimeoutError:
             raise Unavailable("The token cannot be checked now") from None
 
-    async def keep_fresh(self) -> None:
+    async def keep_reloading(self) -> None:
         while True:
-            self._wanted.clear()
+            self._reload_requested.clear()
             this_reload, self._next_reload = self._next_reload, asyncio.Event()
             started = time.monotonic()
             await self._reload()
             this_reload.set()
-            work = time.monotonic() - started if self.status.up else 0
-            await asyncio.sleep(max(_SHORTEST_REST, min(work * _REST_PER_SECOND_OF_WORK, 1)))
+            work = time.monotonic() - started if self.health.up else 0
+            await asyncio.sleep(max(_MIN_PAUSE, min(work * _PAUSE_PER_RELOAD_SECOND, 1)))
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._wanted.wait(), _RELOAD_EVERY)
+                await asyncio.wait_for(self._reload_requested.wait(), _RELOAD_EVERY)
 
     async def _reload(self) -> None:
         try:
-            async with asyncio.timeout(_LONGEST_RELOAD):
+            async with asyncio.timeout(_RELOAD_TIMEOUT):
                 projects, workspaces, plans = await asyncio.gather(
                     self._read("projects", "token", "workspaceId"),
                     self._read("workspaces", "tariffPlanId"),
                     self._read("plans"),
                 )
         except (PyMongoError, BSONError, TimeoutError) as error:
-            return self.status.failed(error)
-        self._accounts = {}
+            return self.health.mark_down(error)
+        self._by_key = {}
         for id, project in projects.items():
             if key := key_of(project.get("token")):
                 workspace = workspaces.get(str(project.get("workspaceId")), {})
                 plan = plans.get(str(workspace.get("tariffPlanId")), {})
                 rate = Rate.of(project) or Rate.of(workspace) or Rate.of(plan)
-                self._accounts[key] = Account(id, rate)
+                self._by_key[key] = CachedProject(id, rate)
         self.loaded = True
-        self.status.worked()
+        self.health.mark_up()
 
     async def _read(self, collection: str, *fields: str) -> dict[str, Document]:
         rows = await self._database[collection].find({}, [RATE_FIELD, *fields]).to_list(None)

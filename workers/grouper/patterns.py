@@ -14,20 +14,20 @@ from .occurrence import Occurrence
 from .queries import find_present
 
 # A pattern earns processor time with each title, can save up a little, and rests if it runs out.
-EARNED_PER_TITLE = 0.0005  # seconds
-MOST_SAVED = 0.5
-REST = 600
+BUDGET_PER_TITLE = 0.0005  # seconds
+MAX_BUDGET = 0.5
+SUSPENSION = 600
 _SCAN_CHUNK = 1000
 
 
-class Route:
+class BudgetedPattern:
     """A pattern, and the group that it leads to. A bad pattern matches nothing."""
 
     def __init__(self, source: str, logger: FilteringBoundLogger) -> None:
         self.group_hash: str | None = None
         self._logger = logger
-        self._saved = MOST_SAVED
-        self._rests_until = 0.0
+        self._budget = MAX_BUDGET
+        self._suspended_until = 0.0
         self._pattern: Pattern | None = None
         try:
             self._pattern = Pattern(source)
@@ -35,7 +35,7 @@ class Route:
             logger.warning("a grouping pattern is ignored", reason=str(error))
 
     def matches(self, title: str) -> bool:
-        if self._pattern is None or time.monotonic() < self._rests_until:
+        if self._pattern is None or time.monotonic() < self._suspended_until:
             return False
         started = time.thread_time()
         try:
@@ -58,18 +58,20 @@ class Route:
             await cursor.close()
 
     def _spend(self, seconds: float) -> None:
-        self._saved = min(self._saved + EARNED_PER_TITLE, MOST_SAVED) - seconds
-        if self._saved < 0:
-            self._saved, self._rests_until = MOST_SAVED, time.monotonic() + REST
-            self._logger.warning("a grouping pattern is too slow, and is set aside", seconds=REST)
+        self._budget = min(self._budget + BUDGET_PER_TITLE, MAX_BUDGET) - seconds
+        if self._budget < 0:
+            self._budget, self._suspended_until = MAX_BUDGET, time.monotonic() + SUSPENSION
+            self._logger.warning(
+                "a grouping pattern is too slow, and is set aside", seconds=SUSPENSION
+            )
 
 
-class Router:
+class PatternGrouper:
     def __init__(self, logger: FilteringBoundLogger) -> None:
-        self._routes = LRUCache[tuple[str, str], Route](maxsize=10_000)
+        self._cache = LRUCache[tuple[str, str], BudgetedPattern](maxsize=10_000)
         self._logger = logger
 
-    async def route(self, project: Project, events: Collection, batch: list[Occurrence]) -> None:
+    async def assign(self, project: Project, events: Collection, batch: list[Occurrence]) -> None:
         """Set each occurrence's `group_hash`, as if they had come one by one."""
         if not project.patterns:
             return
@@ -77,35 +79,37 @@ class Router:
         targets = await self._targets(set(chosen.values()), events)
         own_groups: dict[str, str] = {}  # the titles of those that went by their own hash
         for occurrence in batch:
-            route, target = chosen.get(occurrence.title), None
-            if route is not None:
-                earlier = (hash for hash, title in own_groups.items() if route.matches(title))
-                target = targets.get(route) or next(earlier, occurrence.own_hash)
-                targets[route] = target
+            pattern, target = chosen.get(occurrence.title), None
+            if pattern is not None:
+                earlier = (hash for hash, title in own_groups.items() if pattern.matches(title))
+                target = targets.get(pattern) or next(earlier, occurrence.own_hash)
+                targets[pattern] = target
             occurrence.group_hash = target or occurrence.own_hash
             if occurrence.group_hash == occurrence.own_hash:
                 own_groups[occurrence.own_hash] = occurrence.title
 
-    async def _choose(self, project: Project, titles: set[str]) -> dict[str, Route]:
+    async def _choose(self, project: Project, titles: set[str]) -> dict[str, BudgetedPattern]:
         """For each title, the last pattern that matches it."""
-        chosen: dict[str, Route] = {}
+        chosen: dict[str, BudgetedPattern] = {}
         for source in reversed(project.patterns):
-            route = self._route(project, source)
-            chosen |= {title: route for title in titles - chosen.keys() if route.matches(title)}
+            pattern = self._compiled(project, source)
+            chosen |= {title: pattern for title in titles - chosen.keys() if pattern.matches(title)}
             await asyncio.sleep(0)  # heartbeats go on between slow patterns
         return chosen
 
-    async def _targets(self, routes: set[Route], events: Collection) -> dict[Route, str | None]:
-        remembered = {route.group_hash for route in routes if route.group_hash}
-        present = await find_present(events, "groupHash", remembered)
-        for route in routes:
-            if route.group_hash not in present:
-                route.group_hash = None
-                await route.find_group(events)
-        return {route: route.group_hash for route in routes}
+    async def _targets(
+        self, patterns: set[BudgetedPattern], events: Collection
+    ) -> dict[BudgetedPattern, str | None]:
+        cached = {pattern.group_hash for pattern in patterns if pattern.group_hash}
+        present = await find_present(events, "groupHash", cached)
+        for pattern in patterns:
+            if pattern.group_hash not in present:
+                pattern.group_hash = None
+                await pattern.find_group(events)
+        return {pattern: pattern.group_hash for pattern in patterns}
 
-    def _route(self, project: Project, source: str) -> Route:
-        if (project.id, source) not in self._routes:
+    def _compiled(self, project: Project, source: str) -> BudgetedPattern:
+        if (project.id, source) not in self._cache:
             logger = self._logger.bind(project=project.id, pattern=source[:200])
-            self._routes[project.id, source] = Route(source, logger)
-        return self._routes[project.id, source]
+            self._cache[project.id, source] = BudgetedPattern(source, logger)
+        return self._cache[project.id, source]

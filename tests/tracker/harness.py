@@ -29,11 +29,11 @@ class Credentials:
         return json.dumps(report | changes).encode()
 
 
-def stranger():
+def unknown_project():
     return Credentials("", new_token()[0])
 
 
-class Stage:
+class Harness:
     def __init__(self, settings, http, stack):
         self.settings = settings
         self.http = http

@@ -3,25 +3,25 @@
 from warrener.log import get_logger
 
 
-class Status:
+class ServerHealth:
     """Logs each change, so that an outage is two lines however many requests meet it."""
 
-    def __init__(self, server: str, meanwhile: str) -> None:
+    def __init__(self, server: str, consequence: str) -> None:
         self._server = server
-        self._meanwhile = meanwhile
+        self._consequence = consequence
         self._last: bool | None = None
 
     @property
     def up(self) -> bool:
         return bool(self._last)
 
-    def worked(self) -> None:
+    def mark_up(self) -> None:
         if self._last is False:
             get_logger().info(f"{self._server} is back")
         self._last = True
 
-    def failed(self, error: Exception) -> None:
+    def mark_down(self, error: Exception) -> None:
         if self._last is not False:
             reason = str(error) or type(error).__name__
-            get_logger().warning(f"{self._server} failed: {self._meanwhile}", reason=reason)
+            get_logger().warning(f"{self._server} failed: {self._consequence}", reason=reason)
         self._last = False

@@ -17,132 +17,136 @@ from pymongo.errors import DuplicateKeyError, PyMongoError
 from warrener._util.coalescing import Coalescer
 from warrener.db import Collection, Document
 
-from .plan import Plan, decode_plan, encode_plan
+from .plan import WritePlan, decode_plan, encode_plan
 from .queries import find_all
 
-HEARTBEAT = 0.5  # seconds
-PATIENCE = 3.0  # with a turn that shows no sign of life
-SHORTEST_WAIT = 0.002
-LONGEST_WAIT = 0.025
+HEARTBEAT_INTERVAL = 0.5  # seconds
+LEASE_TIMEOUT = 3.0  # with a turn that shows no sign of life
+MIN_POLL_INTERVAL = 0.002
+MAX_POLL_INTERVAL = 0.025
 
 
-class Change(NamedTuple):
+class ConditionalUpdate(NamedTuple):
     token: str
     condition: Document
     update: Document
 
 
-class Turns:
+class LeaseStore:
     """The collection. What the turns of many projects ask at one time takes one round trip."""
 
     def __init__(self, collection: Collection) -> None:
         # Only a commit must outlive a crash. If another write is lost, someone waits or repeats.
         self.collection = collection.with_options(write_concern=WriteConcern(w=1, j=False))
         self.updates = Coalescer(partial(_apply, self.collection))
-        self.takes = Coalescer(self._take)
+        self.acquisitions = Coalescer(self._try_acquire)
         self.commits = Coalescer(partial(self._commit, collection))
 
     async def close(self) -> None:
-        await asyncio.gather(self.updates.close(), self.takes.close(), self.commits.close())
+        await asyncio.gather(self.updates.close(), self.acquisitions.close(), self.commits.close())
 
-    async def _take(self, changes: list[Change]) -> dict[str, Document]:
+    async def _try_acquire(self, changes: list[ConditionalUpdate]) -> dict[str, Document]:
         if await _apply(self.collection, changes):
             return await self._held(changes, "plan", "sequence")
         return {}
 
-    async def _commit(self, durably: Collection, changes: list[Change]) -> set[str]:
+    async def _commit(self, durably: Collection, changes: list[ConditionalUpdate]) -> set[str]:
         """A commit that was made just before a takeover may pass for failed, which is harmless."""
         if await _apply(durably, changes) == len(changes):
             return {change.token for change in changes}
         return set(await self._held(changes))
 
-    async def _held(self, changes: list[Change], *fields: str) -> dict[str, Document]:
+    async def _held(self, changes: list[ConditionalUpdate], *fields: str) -> dict[str, Document]:
         ours = {
             "_id": {"$in": [change.condition["_id"] for change in changes]},
             "holder": {"$in": [change.token for change in changes]},
         }
-        heads = await find_all(self.collection, ours, "holder", *fields)
-        return {head["holder"]: head for head in heads}
+        documents = await find_all(self.collection, ours, "holder", *fields)
+        return {document["holder"]: document for document in documents}
 
 
-class Turn:
+class ProjectLease:
     """`async with` waits for the turn. Leaving without `finish` passes any plan to the next."""
 
-    unfinished_plan: Plan | None
+    unfinished_plan: WritePlan | None
     next_sequence: int
 
-    def __init__(self, turns: Turns, project_id: str) -> None:
-        self._turns = turns
+    def __init__(self, store: LeaseStore, project_id: str) -> None:
+        self._store = store
         self._token = os.urandom(12).hex()
         self._project = {"_id": project_id}
         self._ours = {"_id": project_id, "holder": self._token}
         self._finished = False
 
     async def __aenter__(self) -> Self:
-        head = await self._wait()
-        self.unfinished_plan = decode_plan(head["plan"]) if head.get("plan") else None
+        document = await self._acquire()
+        self.unfinished_plan = decode_plan(document["plan"]) if document.get("plan") else None
         # With the time in it, the sequence still rises after this document has been deleted.
-        self.next_sequence = max(head.get("sequence", 0) + 1, time.time_ns() // 1000)
-        self._heart = asyncio.create_task(self._beat())
+        self.next_sequence = max(document.get("sequence", 0) + 1, time.time_ns() // 1000)
+        self._heartbeat = asyncio.create_task(self._keep_renewing())
         return self
 
     async def __aexit__(self, *_error: object) -> None:
-        self._heart.cancel()
+        self._heartbeat.cancel()
         if not self._finished:
             with contextlib.suppress(PyMongoError, TimeoutError):
-                async with asyncio.timeout(HEARTBEAT):
+                async with asyncio.timeout(HEARTBEAT_INTERVAL):
                     await self._update(self._ours, {"$set": {"holder": None}})
 
-    async def commit(self, plan: Plan) -> bool:
+    async def commit(self, plan: WritePlan) -> bool:
         """Bind all groupers to a plan. False if the turn was taken from us meanwhile."""
         update = {"$set": {"plan": encode_plan(plan), "sequence": plan.sequence}}
-        return self._token in await self._turns.commits.ask(Change(self._token, self._ours, update))
+        return self._token in await self._store.commits.ask(
+            ConditionalUpdate(self._token, self._ours, update)
+        )
 
     async def finish(self) -> None:
         """Strike out the plan and end the turn."""
         await self._update(self._ours, {"$set": {"holder": None, "plan": None}})
         self._finished = True
 
-    async def _wait(self) -> Document:
+    async def _acquire(self) -> Document:
         free = {**self._project, "holder": None, "next": {"$in": [None, self._token]}}
         condition: Document = free
-        last_seen, since, pause = None, time.monotonic(), SHORTEST_WAIT
-        while (head := await self._take(condition)) is None:
-            seen = await self._turns.collection.find_one(self._project, ["holder", "next", "beats"])
+        last_seen, since, pause = None, time.monotonic(), MIN_POLL_INTERVAL
+        while (document := await self._try_acquire(condition)) is None:
+            seen = await self._store.collection.find_one(self._project, ["holder", "next", "beats"])
             if seen is None:
                 await self._create()
                 continue
             if seen != last_seen:
                 last_seen, since = seen, time.monotonic()
-            condition = seen if time.monotonic() - since > PATIENCE else free
+            condition = seen if time.monotonic() - since > LEASE_TIMEOUT else free
             if seen["next"] is None:  # queue up, or a busy holder would come straight back
                 await self._update({**self._project, "next": None}, {"$set": {"next": self._token}})
             await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_WAIT)
-        return head
+            pause = min(2 * pause, MAX_POLL_INTERVAL)
+        return document
 
-    async def _take(self, condition: Document) -> Document | None:
+    async def _try_acquire(self, condition: Document) -> Document | None:
         update = {"$set": {"holder": self._token, "next": None}}
-        heads = await self._turns.takes.ask(Change(self._token, condition, update))
-        return heads.get(self._token)
+        documents = await self._store.acquisitions.ask(
+            ConditionalUpdate(self._token, condition, update)
+        )
+        return documents.get(self._token)
 
     async def _update(self, condition: Document, update: Document) -> None:
-        await self._turns.updates.ask(Change(self._token, condition, update))
+        await self._store.updates.ask(ConditionalUpdate(self._token, condition, update))
 
     async def _create(self) -> None:
         with contextlib.suppress(DuplicateKeyError):
-            await self._turns.collection.insert_one(
+            await self._store.collection.insert_one(
                 {**self._project, "holder": None, "next": None, "beats": 0}
             )
 
-    async def _beat(self) -> None:
+    async def _keep_renewing(self) -> None:
         while True:
-            await asyncio.sleep(HEARTBEAT)
+            await asyncio.sleep(HEARTBEAT_INTERVAL)
             with contextlib.suppress(PyMongoError):
                 await self._update(self._ours, {"$inc": {"beats": 1}})
 
 
-async def _apply(collection: Collection, changes: list[Change]) -> int:
+async def _apply(collection: Collection, changes: list[ConditionalUpdate]) -> int:
     """Return how many met their condition."""
     updates = [UpdateOne(change.condition, change.update) for change in changes]
     return (await collection.bulk_write(updates, ordered=False)).matched_count

@@ -22,21 +22,21 @@ _templates = Environment(
 _templates.filters["fit"] = fit
 
 
-def write_letter(notice: Notice, sender: tuple[str, str], recipient: str) -> bytes:
+def build_message(notice: Notice, sender: tuple[str, str], recipient: str) -> bytes:
     # Not EmailMessage: it decodes any `=?utf-8?...?=` in a subject, line breaks included.
-    letter = MIMEMultipart("alternative", policy=compat32.clone(linesep="\r\n"))
-    letter["Subject"] = _encoded(fit(notice.headline, 160))
-    letter["From"] = formataddr(sender)
-    letter["To"] = recipient
-    letter["Date"] = formatdate(usegmt=True)
-    letter["Message-ID"] = make_msgid(domain=sender[1].rpartition("@")[2])
-    letter["Auto-Submitted"] = "auto-generated"
+    message = MIMEMultipart("alternative", policy=compat32.clone(linesep="\r\n"))
+    message["Subject"] = _encoded(fit(notice.headline, 160))
+    message["From"] = formataddr(sender)
+    message["To"] = recipient
+    message["Date"] = formatdate(usegmt=True)
+    message["Message-ID"] = make_msgid(domain=sender[1].rpartition("@")[2])
+    message["Auto-Submitted"] = "auto-generated"
     if notice.unsubscribe:
-        letter["List-Unsubscribe"] = f"<{notice.unsubscribe.url}>"
+        message["List-Unsubscribe"] = f"<{notice.unsubscribe.url}>"
     for kind, template in (("plain", "notice.txt"), ("html", "notice.html")):
         text = _templates.get_template(template).render(notice=notice)
-        letter.attach(MIMEText(text, kind, "utf-8"))
-    return letter.as_bytes()
+        message.attach(MIMEText(text, kind, "utf-8"))
+    return message.as_bytes()
 
 
 def _encoded(subject: str) -> str:

@@ -12,19 +12,19 @@ SHORT_ID = 6  # of an ObjectId only the end differs, so that is the part shown
 
 
 @dataclass(frozen=True)
-class Entries:
+class ProjectList:
     """Each change is one update, so it cannot undo another made at the same time."""
 
     field: str
     noun: str
 
     def of(self, project: Project) -> list[Document]:
-        entries = project.document.get(self.field)
-        return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+        items = project.document.get(self.field)
+        return [e for e in items if isinstance(e, dict)] if isinstance(items, list) else []
 
     def choose(self, project: Project, id: str) -> Document:
         """The entry whose id is, or ends with, `id`."""
-        found = [entry for entry in self.of(project) if id and str(entry.get("_id")).endswith(id)]
+        found = [item for item in self.of(project) if id and str(item.get("_id")).endswith(id)]
         if len(found) != 1:
             problem = f"several {self.noun}s have" if found else f"no {self.noun} has"
             raise WarrenerError(
@@ -33,23 +33,23 @@ class Entries:
         return found[0]
 
     async def add(self, db: Mongo, project: Project, fields: Document) -> Document:
-        entry = {"_id": ObjectId(), **fields}
+        item = {"_id": ObjectId(), **fields}
         projects, this = projects_collection(db), {"_id": project.document["_id"]}
         await projects.update_one({**this, self.field: None}, {"$set": {self.field: []}})
-        await projects.update_one(this, {"$push": {self.field: entry}})
-        return entry
+        await projects.update_one(this, {"$push": {self.field: item}})
+        return item
 
     async def remove(self, db: Mongo, project: Project, id: str) -> Document:
-        entry = self.choose(project, id)
+        item = self.choose(project, id)
         await projects_collection(db).update_one(
-            {"_id": project.document["_id"]}, {"$pull": {self.field: {"_id": entry["_id"]}}}
+            {"_id": project.document["_id"]}, {"$pull": {self.field: {"_id": item["_id"]}}}
         )
-        return entry
+        return item
 
     async def change(self, db: Mongo, project: Project, id: str, fields: Document) -> Document:
-        entry = self.choose(project, id)
+        item = self.choose(project, id)
         await projects_collection(db).update_one(
-            {"_id": project.document["_id"], f"{self.field}._id": entry["_id"]},
+            {"_id": project.document["_id"], f"{self.field}._id": item["_id"]},
             {"$set": {f"{self.field}.$.{name}": value for name, value in fields.items()}},
         )
-        return entry | fields
+        return item | fields

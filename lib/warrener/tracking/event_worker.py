@@ -9,42 +9,42 @@ import msgspec
 
 from warrener import NonCriticalError, Worker
 from warrener.protocol.message import MAX_ID_LENGTH
-from warrener.tracking.events import ERRORS_EXCHANGE, GROUPER, Event, ProjectId
+from warrener.tracking.events import ERRORS_EXCHANGE, GROUPER, Event, HexId
 
 
-class Submission(msgspec.Struct, rename="camel"):
+class CatcherMessage(msgspec.Struct, rename="camel"):
     """An event as it arrives: a collector names its project, a catcher gives a token."""
 
     payload: msgspec.Raw
-    project_id: ProjectId | None = None
+    project_id: HexId | None = None
     token: str | None = None
     catcher_type: str | None = None
     timestamp: int | float | None = None
 
 
-class EntryWorker(Worker[Submission]):
+class EventWorker(Worker[CatcherMessage]):
     """Checks who sent an event, and forwards it. Override `prepare` to change it on the way."""
 
     exchange = ERRORS_EXCHANGE
     simultaneous_tasks = 256
 
-    async def handle(self, task: Submission) -> None:
+    async def handle(self, task: CatcherMessage) -> None:
         if memoryview(task.payload)[0] != ord("{"):
             raise NonCriticalError("the payload must be a JSON object with a title")
         event = Event(
-            project_id=task.project_id or self._project_of(task.token),
+            project_id=task.project_id or self._project_id_in(task.token),
             catcher_type=task.catcher_type or self.type,
             payload=task.payload,
             timestamp=int(time.time()) if task.timestamp is None else task.timestamp,
         )
         # The id is kept, not derived from the body: a retry may carry another time.
-        await self.add_task(GROUPER, await self.prepare(event), id=_sendable(self.message.id))
+        await self.add_task(GROUPER, await self.prepare(event), id=_valid_task_id(self.message.id))
 
     async def prepare(self, event: Event[msgspec.Raw]) -> Event[Any]:
         """Return what the grouper is to get. The payload is an unparsed JSON object."""
         return event
 
-    def _project_of(self, token: str | None) -> str:
+    def _project_id_in(self, token: str | None) -> str:
         if not token:
             raise NonCriticalError("the event has neither a projectId nor a token")
         if not (secret := self.env.get("JWT_SECRET")):
@@ -58,13 +58,13 @@ class EntryWorker(Worker[Submission]):
         except jwt.PyJWTError as error:
             raise NonCriticalError(f"the token is not valid ({type(error).__name__})") from None
         try:
-            project_id: str = msgspec.convert(claims.get("projectId"), ProjectId)
+            project_id: str = msgspec.convert(claims.get("projectId"), HexId)
         except msgspec.ValidationError:
             raise NonCriticalError("the token has no projectId of 24 hex digits") from None
         return project_id
 
 
-def _sendable(id: str | None) -> str | None:
+def _valid_task_id(id: str | None) -> str | None:
     """A foreign producer's id can be any text, but one that we send cannot."""
     if id is None or (id.isprintable() and len(id) <= MAX_ID_LENGTH):
         return id

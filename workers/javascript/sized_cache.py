@@ -18,7 +18,7 @@ Item = TypeVar("Item", bound=Sized | None)
 _SIZE_OF_NONE = 500
 
 
-class Shelf:
+class SizedCache:
     """Drops what was used least recently. An item larger than the whole shelf is kept alone."""
 
     def __init__(self, size: int, *, ttl: float | None = None) -> None:

@@ -19,7 +19,7 @@ SAMPLES = ROOT.parent / "shared" / "samples"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the samples are absent")
 
 
-class Rig:
+class Harness:
     def __init__(self, url=None, **settings):
         self.url = url or f"memory://{uuid.uuid4().hex}"
         # A test that forgets its database must fail, and not reach for the default one.

@@ -6,43 +6,43 @@ from typing import Any
 from warrener import BrokerError, Client, InvalidTaskError, WarrenerError
 from warrener.env import Env
 from warrener.errors import TooLargeError
-from warrener.tracking.collector.directory import Account, Directory
+from warrener.tracking.collector.health import ServerHealth
+from warrener.tracking.collector.project_cache import CachedProject, ProjectCache
 from warrener.tracking.collector.quotas import Quotas
 from warrener.tracking.collector.refusals import Malformed, TooLarge, Unavailable
-from warrener.tracking.collector.settings import Settings
-from warrener.tracking.collector.status import Status
+from warrener.tracking.collector.settings import CollectorSettings
 from warrener.transports import open_transport
 
 DEFAULT_QUEUE = "errors/default"
 
-_MOST_UNCONFIRMED = 256 * 2**20  # bytes
+_MAX_UNCONFIRMED = 256 * 2**20  # bytes
 _PROBE_EVERY = 2  # seconds
 
 
-class Intake:
-    def __init__(self, env: Env, directory: Directory, quotas: Quotas) -> None:
-        self.settings = Settings.read(env)
-        self.directory = directory
+class Publisher:
+    def __init__(self, env: Env, projects: ProjectCache, quotas: Quotas) -> None:
+        self.settings = CollectorSettings.read(env)
+        self.projects = projects
         self.quotas = quotas
-        self.status = Status("The broker", "events are refused with 503")
+        self.health = ServerHealth("The broker", "events are refused with 503")
         self._client = Client(env=env, timeout=self.settings.confirm_timeout)
-        self._probing = open_transport(env)
+        self._probe_transport = open_transport(env)
         self._unconfirmed = 0
 
-    async def accept_event(self, account: Account, queue: str, task: Any, size: int) -> None:
+    async def accept_event(self, project: CachedProject, queue: str, task: Any, size: int) -> None:
         """Publish an event, if the project's quota has room. A refused one uses none of it."""
-        if (window := self.quotas.check(account)) is None:
+        if (window := self.quotas.check(project)) is None:
             return await self.publish(queue, task, size)
-        window.unshared += 1
+        window.unsynced += 1
         try:
             await self.publish(queue, task, size)
         except BaseException:
-            window.unshared -= 1
+            window.unsynced -= 1
             raise
 
     async def publish(self, queue: str, task: Any, size: int) -> None:
         """Return once the broker has confirmed the task, which came as `size` bytes."""
-        if self._unconfirmed > _MOST_UNCONFIRMED:
+        if self._unconfirmed > _MAX_UNCONFIRMED:
             raise Unavailable("Too much is waiting for the broker")
         self._unconfirmed += size
         try:
@@ -52,21 +52,21 @@ class Intake:
         except TooLargeError:
             raise TooLarge("Request is too large for the broker's max_message_size") from None
         except WarrenerError as error:
-            self.status.failed(error)
+            self.health.mark_down(error)
             raise Unavailable("The broker did not confirm the event") from None
         finally:
             self._unconfirmed -= size
-        self.status.worked()
+        self.health.mark_up()
 
     async def probe(self) -> None:
         """Find out about the broker without waiting for an event. A wrong setting is raised."""
         try:
             async with asyncio.timeout(self.settings.confirm_timeout):
-                await self._probing.count(DEFAULT_QUEUE)
+                await self._probe_transport.count(DEFAULT_QUEUE)
         except (BrokerError, TimeoutError) as error:
-            return self.status.failed(error)
+            return self.health.mark_down(error)
         if not self._unconfirmed:  # a broker with a full disk answers probes, but confirms nothing
-            self.status.worked()
+            self.health.mark_up()
 
     async def keep_probing(self) -> None:
         while True:
@@ -74,7 +74,7 @@ class Intake:
             try:
                 await self.probe()
             except WarrenerError as error:
-                self.status.failed(error)
+                self.health.mark_down(error)
 
     async def close(self) -> None:
-        await asyncio.gather(self._client.close(), self._probing.close())
+        await asyncio.gather(self._client.close(), self._probe_transport.close())
