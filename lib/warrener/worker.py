@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-import builtins
+import asyncio
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+from pkgutil import resolve_name
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from warrener._util.generics import payload_type_of
 from warrener.env import Env
@@ -17,10 +31,18 @@ from warrener.hooks import Hooks, Interceptor, LifecycleHooks
 from warrener.log import get_logger
 from warrener.protocol import payloads
 from warrener.protocol.message import Message, check_delay
+from warrener.protocol.outgoing import Address
 from warrener.retry import RetryPolicy
 from warrener.stores.blocking import Blocking
+from warrener.stores.hints import (
+    HandlesAny,
+    HandlesAsync,
+    HandlesBatchAny,
+    HandlesBatchAsync,
+    store_property,
+)
 from warrener.stores.resources import Resources
-from warrener.task import NOTHING_TO_AWAIT, Task, current
+from warrener.task import NOTHING_TO_AWAIT, PendingPublish, Task, current
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -29,11 +51,39 @@ if TYPE_CHECKING:
     from warrener.cache import Cache
     from warrener.db import Mongo
     from warrener.options import RateLimit, Schedule
-    from warrener.protocol.outgoing import Address
-    from warrener.runtime.context import WorkerContext
+
+    class _IdOrPending(str, PendingPublish):
+        """What `add_task` gives beside a `def handle`: an id there, and an awaitable in a hook."""
+
+
+__all__ = ["BaseWorker", "BatchWorker", "Worker"]
 
 T = TypeVar("T")
 R = TypeVar("R")
+P = TypeVar("P")
+
+_RUNNER = "warrener.runtime.runner:WorkerRunner"  # The runtime imports this module.
+
+
+class Runtime(Protocol):
+    """What a started worker needs from the runtime that runs it."""
+
+    loop: asyncio.AbstractEventLoop
+    thread: int
+
+    async def call(self, function: Callable[..., Any], /, *args: Any) -> Any: ...
+
+    def add_task(
+        self, to: Any, payload: Any, id: str | None, parent: Task[Any] | None, delay: float, /
+    ) -> Awaitable[str]: ...
+
+    async def stop(self) -> None: ...
+
+
+class _Options(TypedDict, total=False):
+    id: str | None
+    parent: Task[Any] | None
+    delay: float
 
 
 class BaseWorker(LifecycleHooks, Generic[T]):
@@ -46,13 +96,13 @@ class BaseWorker(LifecycleHooks, Generic[T]):
     schedule: Schedule | None = None
     """`Cron(...)` or `Every(...)`: one task per tick, however many replicas run. Needs Redis."""
     defaults: ClassVar[Mapping[str, str]] = {}
-    """The lowest layer of `self.env`."""
+    """Values for the settings that neither the environment nor a `.env` file sets."""
 
     _given_env: Mapping[str, str] | None = None
-    _runtime: WorkerContext | None = None
+    _runtime: Runtime | None = None
 
     def __init__(self, env: Mapping[str, str] | None = None) -> None:
-        """An `Env` stands for all the settings; any other mapping goes on top of the usual ones."""
+        """An `Env` replaces all settings. Any other mapping overrides only those that it has."""
         self._given_env = env
 
     @classmethod
@@ -75,15 +125,15 @@ class BaseWorker(LifecycleHooks, Generic[T]):
     def logger(self) -> FilteringBoundLogger:
         return get_logger(worker=self.type)
 
-    @property
+    @store_property
     def db(self) -> Mongo:
         return self._for_this_thread(self._resources.db())
 
-    @property
+    @store_property
     def redis(self) -> Redis:
         return self._for_this_thread(self._resources.redis())
 
-    @property
+    @store_property
     def cache(self) -> Cache:
         return self._for_this_thread(self._resources.cache())
 
@@ -91,12 +141,10 @@ class BaseWorker(LifecycleHooks, Generic[T]):
 
     async def start(self) -> None:
         """Wait for the broker, and return once the worker is consuming."""
-        from warrener.runtime.runner import WorkerRunner
-
-        await WorkerRunner(cast("Worker[T]", self)).start()
+        await resolve_name(_RUNNER)(self).start()
 
     async def stop(self) -> None:
-        """Take no more tasks, and give those in hand SHUTDOWN_TIMEOUT seconds to finish."""
+        """Take no more tasks, and give running ones SHUTDOWN_TIMEOUT seconds to finish."""
         if self._runtime is not None:
             await self._runtime.stop()
 
@@ -112,25 +160,29 @@ class BaseWorker(LifecycleHooks, Generic[T]):
         return Resources(self.env, self.type)
 
     async def _open(self) -> None:
-        """Set-up for our own kinds of worker, which a subclass's hooks cannot displace."""
+        """Set up one of Warrener's own subclasses. Users override `setup`, so it is separate."""
 
-    def _started(self) -> WorkerContext:
+    def _started(self) -> Runtime:
         if self._runtime is None:
             raise WarrenerError("this needs a started worker; elsewhere use warrener.Client")
         return self._runtime
 
     def _for_this_thread(self, target: R) -> R:
-        host = self._runtime
-        if host is None or threading.get_ident() == host.thread:
+        runtime = self._runtime
+        if runtime is None or threading.get_ident() == runtime.thread:
             return target
-        return cast("R", Blocking(target, host.loop))
+        return cast("R", Blocking(target, runtime.loop))
+
+
+Target: TypeAlias = str | type[BaseWorker[T]] | Address[T]
+"""A type, a worker's class or an operation. The last two check the payload before it is sent."""
 
 
 class Worker(BaseWorker[T], Hooks[T]):
     """Handles the tasks of one `type`. `Worker[T]` gets each as a validated `T`."""
 
     simultaneous_tasks: ClassVar[int] = 1
-    """Handler calls at once, unless SIMULTANEOUS_TASKS says otherwise."""
+    """How many handler calls run at once. SIMULTANEOUS_TASKS overrides it."""
     time_limit: ClassVar[float] = 600
     """Seconds for one handler call."""
     retry: ClassVar[RetryPolicy] = RetryPolicy()
@@ -140,7 +192,7 @@ class Worker(BaseWorker[T], Hooks[T]):
     interceptors: Sequence[Interceptor] = ()
     """Wrap the handler; the first is outermost."""
     rate_limit: RateLimit | None = None
-    """Over all replicas. Needs Redis."""
+    """How often tasks may start, over all replicas. Needs Redis."""
     order_by: ClassVar[str | Callable[..., Any] | None] = None
     """A payload's field, or a method given the payload.
     Tasks with the same value run in the order they were queued. Needs MongoDB."""
@@ -149,7 +201,7 @@ class Worker(BaseWorker[T], Hooks[T]):
 
     # What a worker defines
 
-    def handle(self, task: T) -> Any:
+    def handle(self, task: T) -> object:
         """Do the task. `async def` runs on the event loop, and plain `def` in a thread."""
         raise NotImplementedError
 
@@ -169,23 +221,39 @@ class Worker(BaseWorker[T], Hooks[T]):
         """What `make_context` made for the message being handled."""
         return _current_task().context
 
+    @overload
+    def add_task(  # type: ignore[misc]
+        self: HandlesAny | HandlesBatchAny, type: Target[P], payload: P, **options: Unpack[_Options]
+    ) -> _IdOrPending: ...
+
+    @overload
+    def add_task(  # type: ignore[misc]
+        self: HandlesAsync | HandlesBatchAsync,
+        type: Target[P],
+        payload: P,
+        **options: Unpack[_Options],
+    ) -> PendingPublish: ...
+
+    @overload
+    def add_task(
+        self, type: Target[P], payload: P, **options: Unpack[_Options]
+    ) -> _IdOrPending: ...
+
     def add_task(
         self,
-        type: str | builtins.type[BaseWorker[Any]] | Address[Any],
+        type: Target[Any],
         payload: Any,
         *,
         id: str | None = None,
         parent: Task[Any] | None = None,
         delay: float = 0,
-    ) -> Coroutine[Any, Any, str]:
+    ) -> Any:
         """Send a task, and give its id once the broker has confirmed it.
 
-        It is on its way before it is awaited. Awaited or not, its parent is acknowledged only
-        after the confirmation, and fails if there is none.
+        Sending starts at once, so awaiting is optional. Either way, the parent is acknowledged
+        only after the confirmation, and fails if there is none.
         """
-        host = self._started()
-        add_task = self._for_this_thread(host.add_task)
-        return add_task(type, payload, id, parent, delay)
+        return self._for_this_thread(self._started().add_task)(type, payload, id, parent, delay)
 
     def requeue(self, delay: float = 1, *, task: Task[Any] | None = None) -> Awaitable[None]:
         """When the handler returns, run the task again in `delay` seconds. Costs no attempt."""
@@ -206,13 +274,13 @@ class BatchWorker(Worker[T]):
     """Handles all the tasks that have arrived, up to `batch_size`, in one call."""
 
     batch_size: ClassVar[int] = 100
-    """Unless BATCH_SIZE says otherwise."""
+    """The most tasks in one call. BATCH_SIZE overrides it."""
 
-    def handle_batch(self, tasks: list[Task[T]]) -> Any:
+    def handle_batch(self, tasks: list[Task[T]]) -> object:
         """Do the tasks. `task.fail(error)` fails one alone.
 
         If this raises `CriticalError`, all are retried. After any other error the batch is
-        halved and run again, until the task that causes it stands alone.
+        halved and run again, until the task that causes the error is found.
         """
         raise NotImplementedError
 

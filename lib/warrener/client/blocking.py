@@ -8,9 +8,10 @@ from functools import partial, wraps
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, overload
 
-from warrener.client.client import Client, Target
+from warrener.client.client import Client
 from warrener.env import Env
 from warrener.errors import WarrenerError
+from warrener.worker import Target
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -5,23 +5,21 @@ import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypeVar, overload
+from typing import Any, Self, TypeVar, overload
 
 from warrener.client.deduplication import send_once
 from warrener.client.replies import ReplyQueue
 from warrener.env import Env
 from warrener.errors import BrokerError, InvalidTaskError, QueueFullError, WarrenerError
 from warrener.protocol.message import REPLY_TO, check_delay, check_id, new_id
-from warrener.protocol.outgoing import Address, Outgoing
+from warrener.protocol.outgoing import Outgoing
 from warrener.protocol.replies import read_reply
 from warrener.stores.outages import is_outage
 from warrener.stores.resources import Resources
 from warrener.transports import open_transport
-from warrener.worker import BaseWorker
+from warrener.worker import Target
 
 T = TypeVar("T")
-Target: TypeAlias = str | type[BaseWorker[T]] | Address[T]
-"""A type, a worker's class or an operation. The last two check the payload before it is sent."""
 
 _AT_ONCE = 500
 _BYTES_AT_ONCE = 32 * 2**20  # With more in flight, publishes would time out in the send buffer.

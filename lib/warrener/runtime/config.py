@@ -5,7 +5,7 @@ from typing import Any, Self
 import msgspec
 
 from warrener.errors import SettingError
-from warrener.runtime.validation import check_definition
+from warrener.runtime.validation import check_definition, warn_of_unused_attributes
 from warrener.worker import BatchWorker, Worker
 
 _LARGEST_PREFETCH = 65535  # AMQP's
@@ -27,6 +27,7 @@ class Limits(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, worker: Worker[Any]) -> Self:
         check_definition(type(worker))
+        warn_of_unused_attributes(worker)
         env = worker.env
         calls = env.integer("SIMULTANEOUS_TASKS", worker.simultaneous_tasks, minimum=1)
         if calls > _LARGEST_PREFETCH:

@@ -7,10 +7,26 @@ from warrener.errors import DefinitionError, InvalidTaskError
 from warrener.options import RateLimit
 from warrener.protocol.queues import check_type
 from warrener.retry import RetryPolicy
-from warrener.worker import BatchWorker, Worker
+from warrener.runtime.spelling import find_mistakes
+from warrener.worker import BaseWorker, BatchWorker, Worker
 
 
 def check_definition(worker: type[Worker[Any]]) -> None:
+    try:
+        _check_options(worker)
+    except DefinitionError as error:  # A misspelt `type` or `handle` may be the cause.
+        hints = [each.message for each in find_mistakes(worker)]
+        raise DefinitionError(". ".join([str(error), *hints])) from None
+    if errors := [each.message for each in find_mistakes(worker) if each.certain]:
+        raise DefinitionError("\n".join(errors))
+
+
+def warn_of_unused_attributes(worker: BaseWorker[Any]) -> None:
+    for mistake in find_mistakes(type(worker)):
+        worker.logger.warning(mistake.message)
+
+
+def _check_options(worker: type[Worker[Any]]) -> None:
     name = worker.__name__
     if not hasattr(worker, "type"):
         raise DefinitionError(f'{name} needs a type, such as: type = "billing/invoices"')

@@ -30,6 +30,7 @@ from warrener.workflows.loop import no_io
 from warrener.workflows.replay import Execution, child_id, current
 
 if TYPE_CHECKING:
+    from warrener.runtime.context import WorkerContext
     from warrener.transports.aws.swf import Swf
     from warrener.workflows.engine import Engine
     from warrener.workflows.swf.decider import Decider
@@ -167,7 +168,7 @@ class Workflow(BatchWorker[Any], Generic[T]):
 
     async def _open(self) -> None:
         self._check_definition()
-        host = self._started()
+        host = cast("WorkerContext", self._started())
         host._to_undo.callback(setattr, self, "_engine", None)
         if host.source.system == "aws_swf":  # by name, so that nothing else needs the AWS extra
             from warrener.workflows.swf.decider import Decider
