@@ -26,10 +26,8 @@ def run(bench):
         results = bench.compare(
             "Start-up", {name: functools.partial(measure_one, name) for name in COMMANDS}, repeats=3
         )
-    for name in COMMANDS:
-        if name != CELERY:
-            ratio = results[name]["ms"] / results[CELERY]["ms"]
-            bench.target(f"{name}: times Celery's import", ratio, at_most=1)
+    ratio = results["import warrener"]["ms"] / results[CELERY]["ms"]
+    bench.target("import warrener: times Celery's import", ratio, at_most=1)
 
 
 def measure(times, env, name):

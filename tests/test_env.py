@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from warrener.embedded.settings import announced, stand_in_secrets
+from warrener.embedded.settings import generated_secrets, publish_settings
 from warrener.env import DEV_SETTINGS, Env
 from warrener.errors import SettingError
 
@@ -35,7 +35,7 @@ def test_each_layer_beats_those_below_it(tmp_path):
     (tmp_path / ".data").mkdir()
     (tmp_path / ".env").write_text("A=root\nB=root\nC=root")
     folder = worker_folder(tmp_path, "one", "A=worker\nB=worker\nC=worker\nD=worker")
-    with announced(tmp_path, {"A": "dev", "B": "dev"}):
+    with publish_settings(tmp_path, {"A": "dev", "B": "dev"}):
         env = Env.load(tmp_path, folder, dict.fromkeys([*"ABCDE", "LOG_LEVEL"], "default"))
     assert [env[name] for name in "ABCDE"] == ["process", "dev", "root", "worker", "default"]
     assert env["LOG_LEVEL"] == "default"
@@ -53,7 +53,7 @@ def test_workers_do_not_see_each_others_layers_and_only_export_touches_the_proce
 def test_the_addresses_of_dev_arrive_intact_from_any_directory(tmp_path):
     (tmp_path / ".data").mkdir()
     url = r"memory:///it's my #1\\fleet/queues.db"
-    with announced(tmp_path, {"REGISTRY_URL": url}):
+    with publish_settings(tmp_path, {"REGISTRY_URL": url}):
         assert Env.load(tmp_path)["REGISTRY_URL"] == url
 
 
@@ -66,9 +66,9 @@ def test_the_addresses_of_a_dead_dev_are_ignored(tmp_path):
 def test_dev_makes_up_only_the_missing_secrets_and_keeps_them(tmp_path):
     (tmp_path / ".data").mkdir()
     worker_folder(tmp_path, "grouper", "EVENT_SECRET=mine")
-    made_up = stand_in_secrets(tmp_path)
+    made_up = generated_secrets(tmp_path)
     assert list(made_up) == ["JWT_SECRET"]
-    assert stand_in_secrets(tmp_path) == made_up
+    assert generated_secrets(tmp_path) == made_up
 
 
 def test_another_file_can_replace_the_root_one_but_must_exist(tmp_path, load):

@@ -10,7 +10,7 @@ from tests.support.ports import free_port
 from tests.support.process import run
 from tests.support.waiting import wait_until
 from warrener.env import Env
-from warrener.migrate import MigrationError, Migrator, create
+from warrener.migrate import MigrationError, Migrator, create_migration
 
 RECORDS_ITSELF = """
     async def up(db):
@@ -89,13 +89,13 @@ async def test_an_applied_migration_whose_file_is_gone_is_shown_and_not_reverted
 
 
 async def test_a_created_migration_stays_in_its_folder_and_applies_as_it_is(fleet, db):
-    path = create(fleet.directory, "../Add invoice-index")
+    path = create_migration(fleet.directory, "../Add invoice-index")
     assert path.parent == fleet.directory / "migrations"
     assert path.name.endswith("_add_invoice_index.py")
     await migrator(fleet).up()
     assert await states(fleet) == {path.stem: "applied"}
     with pytest.raises(MigrationError, match="A name needs"):
-        create(fleet.directory, "..")
+        create_migration(fleet.directory, "..")
 
 
 def test_a_failure_records_what_came_before_and_runs_nothing_after(fleet, db):

@@ -13,7 +13,7 @@ from warrener import Client, NonCriticalError, Worker
 from warrener.env import Env
 from warrener.options import Every
 from warrener.protocol.message import Message
-from warrener.status import Survey, pause, resume, roll_call
+from warrener.status import StatusReader, pause, ping, resume
 
 
 class Gated(Worker):
@@ -43,9 +43,9 @@ def rabbit_of_its_own():
         yield server
 
 
-async def shows(survey, states=None, **figures):
+async def shows(reader, states=None, **figures):
     async def condition():
-        (worker,) = (await survey.take()).workers
+        (worker,) = (await reader.read()).workers
         assert {name: getattr(worker, name) for name in figures} == figures
         assert states in (None, [each.state for each in worker.processes])
         return worker
@@ -54,28 +54,30 @@ async def shows(survey, states=None, **figures):
 
 
 async def test_tasks_are_counted_with_and_without_a_process(env, tmp_path):
-    async with Client(env=env) as client, Survey(tmp_path, env, ["t"]) as survey:
+    async with Client(env=env) as client, StatusReader(tmp_path, env, ["t"]) as reader:
         for task in ("bad", 1, 2):
             await client.submit("t", task)
         await client.submit("t", 3, delay=5000)
         await client.transport.publish("suspects/t", Message(b"4"))
-        await shows(survey, state="no consumer", ready=3, delayed=1, suspects=1)
-        async with client.transport.read("suspects/t") as reader:
-            await (await reader.take()).ack()
-            await reader.flush()
+        await shows(reader, state="no consumer", ready=3, delayed=1, suspects=1)
+        async with client.transport.read("suspects/t") as suspects:
+            await (await suspects.take()).ack()
+            await suspects.flush()
         async with Gated(env) as worker:
-            await shows(survey, ["consuming"], state="working", running=1, ready=1, stashed=1)
+            await shows(reader, ["consuming"], state="working", running=1, ready=1, stashed=1)
             worker.gate.set()
             await eventually(lambda: len(worker.done) == 2)
-            (process,) = (await shows(survey, ["consuming"], running=0, ready=0)).processes
+            (process,) = (await shows(reader, ["consuming"], running=0, ready=0)).processes
             assert (process.done, process.stashed) == (2, 1)
 
 
-async def test_a_survey_ends_once_the_known_processes_have_answered(env, tmp_path, monkeypatch):
-    monkeypatch.setattr(roll_call, "_QUIET", 60)
-    async with Gated(env), Gated(env), Survey(tmp_path, env, ["t"]) as survey:
-        await shows(survey, ["consuming", "consuming"])
-        assert (await survey.take()).warnings == []
+async def test_a_status_read_ends_once_the_known_processes_have_answered(
+    env, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(ping, "_QUIET_PERIOD", 60)
+    async with Gated(env), Gated(env), StatusReader(tmp_path, env, ["t"]) as reader:
+        await shows(reader, ["consuming", "consuming"])
+        assert (await reader.read()).warnings == []
 
 
 async def test_a_process_that_answers_late_is_waited_for_next_time(tmp_path, monkeypatch):
@@ -83,37 +85,37 @@ async def test_a_process_that_answers_late_is_waited_for_next_time(tmp_path, mon
         type = "late"
 
     env = Env({"REGISTRY_URL": f"memory://{uuid.uuid4()}"})
-    hear = roll_call.RollCall._hear
+    on_reply = ping.Ping._on_reply
 
-    def hear_late(call, body):
-        asyncio.get_running_loop().call_later(0.3 * (b'"late"' in body), hear, call, body)
+    def reply_late(call, body):
+        asyncio.get_running_loop().call_later(0.3 * (b'"late"' in body), on_reply, call, body)
 
-    monkeypatch.setattr(roll_call.RollCall, "_hear", hear_late)
-    async with Gated(env), Late(env), Survey(tmp_path, env, ["t"]) as survey:
+    monkeypatch.setattr(ping.Ping, "_on_reply", reply_late)
+    async with Gated(env), Late(env), StatusReader(tmp_path, env, ["t"]) as reader:
 
         async def lists_both():
-            return [len(each.processes) for each in (await survey.take()).workers] == [1, 1]
+            return [len(each.processes) for each in (await reader.read()).workers] == [1, 1]
 
         await eventually(lists_both)
         assert await lists_both()
 
 
 async def test_a_pause_lets_tasks_finish_holds_none_and_binds_new_replicas(env, tmp_path):
-    async with Client(env=env) as client, Survey(tmp_path, env, ["t"]) as survey:
+    async with Client(env=env) as client, StatusReader(tmp_path, env, ["t"]) as reader:
         for task in range(5):
             await client.submit("t", task)
         async with Gated(env) as first:
             await eventually(lambda: first.begun)
             await pause(client.transport, "t")
-            await shows(survey, ["pausing"], state="paused", running=1)
+            await shows(reader, ["pausing"], state="paused", running=1)
             first.gate.set()
-            await shows(survey, ["paused"], ready=4, consumers=0)
+            await shows(reader, ["paused"], ready=4, consumers=0)
             async with Gated(env) as second:
                 second.gate.set()
-                await shows(survey, ["paused", "paused"], ready=4)
+                await shows(reader, ["paused", "paused"], ready=4)
                 assert (first.done, second.begun) == ([0], [])
                 assert await resume(client.transport, "t")
-                await shows(survey, ["consuming", "consuming"], ready=0, running=0)
+                await shows(reader, ["consuming", "consuming"], ready=0, running=0)
                 assert sorted(first.begun + second.begun) == [0, 1, 2, 3, 4]
 
 
@@ -126,15 +128,15 @@ async def test_an_ordered_worker_shows_its_line_and_keeps_it_over_a_pause(
 
     env = Env({"REGISTRY_URL": amqp_url, "MONGO_URL": mongo_url})
     tasks = [{"key": 1, "n": n} for n in range(4)]
-    async with Client(env=env) as client, Survey(tmp_path, env, ["t"]) as survey:
+    async with Client(env=env) as client, StatusReader(tmp_path, env, ["t"]) as reader:
         for task in tasks:
             await client.submit("t", task)
         async with Ordered(env) as worker:
-            await shows(survey, running=1, in_line=3)
+            await shows(reader, running=1, in_line=3)
             await pause(client.transport, "t")
-            await shows(survey, ["pausing"])
+            await shows(reader, ["pausing"])
             worker.gate.set()
-            await shows(survey, ["paused"], waiting=3)
+            await shows(reader, ["paused"], waiting=3)
             await resume(client.transport, "t")
             await eventually(lambda: worker.done == tasks, timeout=60)
 
@@ -147,10 +149,10 @@ async def test_a_schedule_shows_its_last_and_next_run(redis_url, tmp_path):
             pass
 
     env = Env({"REGISTRY_URL": f"memory://{uuid.uuid4()}", "REDIS_URL": redis_url})
-    async with Ticking(env), Survey(tmp_path, env, ["t"]) as survey:
+    async with Ticking(env), StatusReader(tmp_path, env, ["t"]) as reader:
 
         async def has_run():
-            schedule = (await shows(survey, ["consuming"])).schedule
+            schedule = (await shows(reader, ["consuming"])).schedule
             return schedule.last_run and schedule
 
         schedule = await eventually(has_run, timeout=45)
@@ -165,11 +167,11 @@ async def test_a_user_who_may_touch_only_work_queues_still_works(rabbit, amqp_ur
     rabbit.ctl("set_permissions", "-p", url.path[1:], user, only, only, only)
     limited = Env({"REGISTRY_URL": str(url.with_user(user).with_password("secret"))})
     env = Env({"REGISTRY_URL": amqp_url})
-    async with Gated(limited) as worker, Survey(tmp_path, env, ["t"]) as survey:
+    async with Gated(limited) as worker, StatusReader(tmp_path, env, ["t"]) as reader:
         worker.gate.set()
-        await survey.transport.publish("t", Message(b"1"))
+        await reader.transport.publish("t", Message(b"1"))
         await eventually(lambda: worker.done)
-        await shows(survey, [], silent=1, state="idle")
+        await shows(reader, [], silent=1, state="idle")
 
 
 @pytest.mark.slow
@@ -178,23 +180,23 @@ async def test_under_an_alarm_queues_are_counted_and_a_resumed_worker_drains_the
 ):
     with rabbit_of_its_own.isolated_url() as url:
         env = Env({"REGISTRY_URL": url})
-        async with Survey(tmp_path, env, ["t"]) as survey:
-            await survey.transport.publish("t", Message(b"1"))
-            await pause(survey.transport, "t")
+        async with StatusReader(tmp_path, env, ["t"]) as reader:
+            await reader.transport.publish("t", Message(b"1"))
+            await pause(reader.transport, "t")
             async with Gated(env) as worker:
                 worker.gate.set()
-                await shows(survey, ["paused"])
+                await shows(reader, ["paused"])
                 rabbit_of_its_own.ctl("set_vm_memory_high_watermark", "0")
 
-                async def has_no_roll_call():
-                    fleet = await survey.take()
+                async def has_no_ping():
+                    fleet = await reader.read()
                     return fleet.warnings and fleet
 
-                fleet = await eventually(has_no_roll_call, timeout=60)
+                fleet = await eventually(has_no_ping, timeout=60)
                 assert (fleet.workers[0].ready, worker.begun) == (1, [])
-                assert await resume(survey.transport, "t")
+                assert await resume(reader.transport, "t")
                 await eventually(lambda: worker.done, timeout=60)
-                await shows(survey, ready=0, consumers=1)
+                await shows(reader, ready=0, consumers=1)
 
 
 @pytest.mark.slow

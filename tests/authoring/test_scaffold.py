@@ -14,7 +14,7 @@ from tests.support.process import run
 from warrener import WarrenerError
 from warrener.env import read_env_file
 from warrener.runtime.discovery import Fleet
-from warrener.scaffold import NotExtendedError, create_fleet, create_worker, deploy, wheel
+from warrener.scaffold import DeployFileError, create_fleet, create_worker, deploy, wheel
 
 SERVERS = {"rabbitmq", "mongodb", "redis", "migrate"}
 
@@ -150,13 +150,13 @@ def test_a_service_goes_among_the_services_whatever_follows_them(root):
     text = file.read_text() + "\n# Ours\nnetworks:\n  mail: {}"
     file.write_text(text, newline="\r\n")
 
-    deploy.enlist(file, "mail")
+    deploy.add_worker_to(file, "mail")
 
     assert compose(root)["services"]["mail"]["command"] == "run mail"
     assert compose(root)["networks"] == {"mail": {}}
     assert file.read_bytes().count(b"\n") == file.read_bytes().count(b"\r\n")
-    with pytest.raises(NotExtendedError, match="already has an entry named redis"):
-        deploy.enlist(file, "redis")
+    with pytest.raises(DeployFileError, match="already has an entry named redis"):
+        deploy.add_worker_to(file, "redis")
 
 
 @pytest.mark.slow

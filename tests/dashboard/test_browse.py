@@ -17,7 +17,7 @@ GROUPS = 90
 @pytest.fixture
 async def titles(mongo_url, monkeypatch):
     """Gives every title of a list, page after page. Each group was seen today and yesterday."""
-    monkeypatch.setattr(browse, "_DAYS_AT_ONCE", (10, 30))
+    monkeypatch.setattr(browse, "_SCAN_SIZES", (10, 30))
     monkeypatch.setattr(browse, "PAGE", 8)
     today = day_of(time.time())
     async with Mongo({"MONGO_URL": mongo_url}) as db:

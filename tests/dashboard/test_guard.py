@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.ports import LOOPBACK, free_port
 from warrener.dashboard import stash
-from warrener.dashboard.guard import Guard
+from warrener.dashboard.access import AccessControl
 from warrener.env import Env
 from warrener.errors import SettingError
 from warrener.protocol.message import STASHED_AT, Message
@@ -38,7 +38,7 @@ def values(html, name):
 )
 def test_it_is_not_exposed_without_a_good_token(host, given):
     with pytest.raises(SettingError, match="DASHBOARD_TOKEN"):
-        Guard(Env(given), host)
+        AccessControl(Env(given), host)
 
 
 async def test_a_foreign_host_is_refused_unless_it_is_named(start, http):

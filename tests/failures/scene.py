@@ -11,7 +11,7 @@ import aio_pika
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from warrener import Client
-from warrener.client.stash import Selection, Stash
+from warrener.client.stash import Selection, StashQueue
 from warrener.env import Env
 from warrener.transports import open_transport
 
@@ -150,7 +150,7 @@ class Scene:
     async def messages(self, queue=f"stash/{TYPE}"):
         found = []
         async with self.transport() as transport:
-            await Stash(transport, "any", queue).look(Selection(), found.append, lambda: None)
+            await StashQueue(transport, "any", queue).browse(Selection(), found.append)
         return found
 
     async def stashed(self, count, timeout=30):

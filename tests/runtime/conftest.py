@@ -3,7 +3,7 @@ import uuid
 import pytest
 
 from warrener import Client
-from warrener.client.stash import Selection, Stash
+from warrener.client.stash import Selection, StashQueue
 from warrener.env import Env
 
 
@@ -22,9 +22,7 @@ class Bench:
 
     async def waiting(self, queue):
         found = []
-        await Stash(self.client.transport, "any", queue).look(
-            Selection(), found.append, lambda: None
-        )
+        await StashQueue(self.client.transport, "any", queue).browse(Selection(), found.append)
         return found
 
     async def reasons(self, type="t"):

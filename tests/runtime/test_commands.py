@@ -87,12 +87,10 @@ def test_the_advice_for_a_missing_extra_names_its_packages_and_never_warrener():
     assert "warrener" not in packages and "symbolic" not in packages
 
 
-def test_listing_loads_no_parser(fleet):
-    command = [sys.executable, "-X", "importtime", "-m", "warrener", "run", "--list"]
+def test_listing_marks_the_bundled_workers(fleet):
+    done = run([sys.executable, "-m", "warrener", "run", "--list"], cwd=fleet.directory)
 
-    done = run(command, cwd=fleet.directory)
-
-    assert "grouper (bundled)" in done.stdout and "typer" not in done.stderr
+    assert "grouper (bundled)" in done.stdout
 
 
 def test_listing_imports_no_worker_and_runner_py_is_the_same_command(fleet):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from tests.workflows.stage import workflow
-from warrener.client.stash import Selection, Stash
+from warrener.client.stash import Selection, StashQueue
 from warrener.errors import NonCriticalError, RefusedError
 from warrener.protocol import queues
 from warrener.protocol.message import STASHED_AT
@@ -56,14 +56,14 @@ async def test_a_replay_of_the_stash_lets_the_run_go_on_too(stage, monkeypatch):
     await until_paused(stage)
     refused.clear()
     transport, sent = worker._runtime.transport, []
-    stash, publish = Stash(transport, "flow"), transport.publish
+    stash, publish = StashQueue(transport, "flow"), transport.publish
 
     async def note(queue, message, delay=0):
         sent.append(message.id)
         await publish(queue, message, delay)
 
     monkeypatch.setattr(transport, "publish", note)
-    await stage.until(lambda: stash.replay(Selection(), lambda: None))
+    await stage.until(lambda: stash.replay(Selection()))
     await stage.until(lambda: stage.client.list(state="completed"))
     assert stage.echo.seen == ["a", "b"]
     assert len(sent) == len(set(sent))

@@ -2,24 +2,15 @@
 
 import typer
 
-from warrener.cli import (
-    dashboard,
-    errors,
-    migrate,
-    process,
-    project,
-    serverless,
-    stash,
-    swf,
-    workflow,
-)
-from warrener.cli.collector import collector
+from warrener.cli import dashboard, migrate, process, serverless, stash, swf, workflow
 from warrener.cli.declare import declare
 from warrener.cli.dev import dev
 from warrener.cli.run import run
 from warrener.cli.scaffold import init, new
 from warrener.cli.send import send
 from warrener.cli.status import pause, resume, status
+from warrener.cli.tracker import errors, project
+from warrener.cli.tracker.collector import collector
 
 app = typer.Typer(
     help="RabbitMQ workers that lose no task. Commands act on the current directory.",

@@ -1,4 +1,4 @@
-"""Both ends of one process of `warrener run --processes`."""
+"""The process that runs workers for `warrener run`, and the supervisor's handle on one."""
 
 import os
 import signal
@@ -11,51 +11,69 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 
+from warrener.cli.common import run_async
+from warrener.env import Env
 from warrener.errors import WarrenerError
+from warrener.runtime.discovery import Fleet
 
-_LONGEST_REPORT = 8000  # bytes; it must fit the socket's buffer, which is read only after the exit
+_LONGEST_ERROR = 8000  # bytes; it must fit the socket's buffer, which is read only after the exit
 
 
-class Child:
+class ChildProcess:
     def __init__(self, names: list[str], *, bytecode: bool) -> None:
-        self.born = monotonic()
-        self._line, theirs = socket.socketpair()
+        self.started_at = monotonic()
+        self._socket, child_end = socket.socketpair()
         python = [sys.executable, "-P", *(() if bytecode else ["-B"])]
-        with theirs:
+        with child_end:
             self.process = subprocess.Popen(
-                [*python, "-m", "warrener.cli.child", str(theirs.fileno()), *names],
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # or Ctrl-C would reach it twice, and cut its drain short
+                [*python, "-m", "warrener.cli.child", str(child_end.fileno()), *names],
+                pass_fds=[child_end.fileno()],
+                start_new_session=True,  # A second Ctrl-C, from the terminal, would end its drain.
             )
 
-    def last_words(self) -> str:
-        """Once it has ended: the error that it gave up on, or nothing if it died or was stopped."""
-        with self._line, suppress(BlockingIOError):
-            return self._line.recv(_LONGEST_REPORT, socket.MSG_DONTWAIT).decode(errors="replace")
+    def exit_error(self) -> str:
+        """Return the error that the ended process reported, or "" if it crashed or was stopped."""
+        with self._socket, suppress(BlockingIOError):
+            return self._socket.recv(_LONGEST_ERROR, socket.MSG_DONTWAIT).decode(errors="replace")
         return ""
 
 
-def _main(line: socket.socket, names: list[str]) -> int:
-    from warrener.cli.run import serve_named
-    from warrener.runtime.discovery import Fleet
+def serve_workers(fleet: Fleet, names: list[str]) -> None:
+    """Run the named workers in this process until it is told to stop."""
+    from warrener.runtime.process import exit_soon, serve
 
-    line.set_inheritable(False)
-    threading.Thread(target=_die_with_parent, args=[line], daemon=True).start()
+    env = Env.load(fleet.root)
+    workers = [fleet.load(name, export=len(names) == 1) for name in names]
+
+    async def serve_and_exit() -> None:
+        status = 1
+        try:
+            await serve(workers, env)
+            status = 0
+        finally:
+            exit_soon(status)
+
+    run_async(serve_and_exit())
+
+
+def _main(parent: socket.socket, names: list[str]) -> int:
+    parent.set_inheritable(False)
+    threading.Thread(target=_die_with_parent, args=[parent], daemon=True).start()
     try:
-        serve_named(Fleet(Path.cwd()), names)
+        serve_workers(Fleet(Path.cwd()), names)
     except WarrenerError as error:
         report = f"error: {error}"
     except Exception:
         report = traceback.format_exc().rstrip()
     else:
         return 0
-    line.sendall(report.encode(errors="backslashreplace")[-_LONGEST_REPORT:])
+    parent.sendall(report.encode(errors="backslashreplace")[-_LONGEST_ERROR:])
     return 1
 
 
-def _die_with_parent(line: socket.socket) -> None:
+def _die_with_parent(parent: socket.socket) -> None:
     with suppress(OSError):
-        line.recv(1)  # the parent sends nothing, and its end closes however it dies
+        parent.recv(1)  # The parent never sends, so this returns only when the parent has died.
     os.kill(os.getpid(), signal.SIGKILL)
 
 

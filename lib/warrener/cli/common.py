@@ -40,7 +40,7 @@ def launch(app: typer.Typer) -> None:
         sys.exit(1)
 
 
-def run(command: Coroutine[Any, Any, T]) -> T:
+def run_async(command: Coroutine[Any, Any, T]) -> T:
     import logging
 
     import uvloop
@@ -59,7 +59,7 @@ def with_client(
         async with connect() as client:
             return await action(client)
 
-    return run(connected())
+    return run_async(connected())
 
 
 def parse_json(argument: str, type: Any = Any) -> Any:
@@ -82,7 +82,7 @@ def console() -> Console:
 
 
 def printable(text: str) -> str:
-    """Keep a task's text from sending commands to the terminal."""
+    """Escape control characters, so that a task's text cannot send commands to the terminal."""
     if text.replace("\n", "").isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
@@ -139,7 +139,3 @@ def show_json(out: Console, value: object, margin: str = "") -> None:
         print(text, file=out.file)
     else:
         out.print(JSONHighlighter()(text), soft_wrap=True)
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

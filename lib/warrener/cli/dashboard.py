@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from warrener.cli.common import run
+from warrener.cli.common import run_async
 from warrener.env import Env
 from warrener.extras import needing
 
@@ -22,4 +22,4 @@ def dashboard(
     with needing("dashboard"):
         from warrener.dashboard import serve
 
-    run(serve(Path.cwd(), Env.load(Path.cwd()), host, port))
+    run_async(serve(Path.cwd(), Env.load(Path.cwd()), host, port))

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from warrener.cli.common import run
+from warrener.cli.common import run_async
 from warrener.errors import DefinitionError
 from warrener.protocol import queues
 from warrener.runtime.discovery import Fleet
@@ -22,9 +22,9 @@ def declare(
     """Create the queues and exchanges that producers in other languages send to."""
     fleet = Fleet(Path.cwd())
     if not (workers := [fleet.load(name) for name in names or fleet.names()]):
-        raise DefinitionError(fleet.no_workers())
+        raise DefinitionError(fleet.no_workers_message())
     for worker in workers:
-        run(_declare(worker))
+        run_async(_declare(worker))
 
 
 async def _declare(worker: Worker[Any]) -> None:

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warrener.cli import dashboard
-from warrener.cli.collector import HOST, PORT, Host, Port
-from warrener.cli.common import run
+from warrener.cli.common import run_async
+from warrener.cli.tracker.collector import HOST, PORT, Host, Port
 from warrener.env import DEV_SETTINGS, Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import needing
 
 if TYPE_CHECKING:
-    from warrener.embedded import Servers
+    from warrener.embedded import EmbeddedServers
     from warrener.runtime.discovery import Fleet
 
-_TRACKER = (
+_TRACKER_WORKERS = (
     *("sentry", "default", "javascript", "release", "grouper", "archiver"),
     *("notifier", "email", "slack", "loop", "telegram", "webhook"),
 )
@@ -48,14 +48,16 @@ def dev(
     from warrener.runtime.process import exit_soon
 
     fleet = Fleet(Path.cwd())
-    names = [*(names or fleet.names()), *(_TRACKER if tracker else ())]
+    names = [*(names or fleet.names()), *(_TRACKER_WORKERS if tracker else ())]
     # A typo is refused before the servers start, and a worker named twice runs once.
     names = list(dict.fromkeys(fleet.source_of(name).name for name in names))
     if not names:
-        raise DefinitionError(f"{fleet.no_workers()}. For the error tracker alone, add --tracker")
+        raise DefinitionError(
+            f"{fleet.no_workers_message()}. For the error tracker alone, add --tracker"
+        )
     status = 1
     try:
-        run(_develop(fleet, names, host, port, dashboard_port))
+        run_async(_develop(fleet, names, host, port, dashboard_port))
         status = 0
     finally:
         exit_soon(status)
@@ -65,42 +67,44 @@ async def _develop(
     fleet: Fleet, names: list[str], host: str, port: int, dashboard_port: int | None
 ) -> None:
     from warrener.embedded import embedded_servers
-    from warrener.embedded.settings import announced, stand_in_secrets
+    from warrener.embedded.settings import generated_secrets, publish_settings
     from warrener.migrate import Migrator
     from warrener.runtime.process import serve
 
     root = fleet.root
-    async with embedded_servers(root / DEV_SETTINGS.parent) as servers, AsyncExitStack() as running:
-        _take_over_environment(servers)
-        settings, for_sdks = servers.settings | stand_in_secrets(root), {}
+    async with embedded_servers(root / DEV_SETTINGS.parent) as servers, AsyncExitStack() as stack:
+        _override_environment(servers)
+        settings, sdk_settings = servers.settings | generated_secrets(root), {}
         if "grouper" in names:
             with needing("tracker"):
-                from warrener.cli.dev_tracker import tracking
-            for_sdks = await running.enter_async_context(tracking(Env.load(root), host, port))
-            settings["COLLECTOR_URL"] = for_sdks["Collector"]
-        with announced(root, settings):
+                from warrener.cli.tracker.dev import run_collector
+            sdk_settings = await stack.enter_async_context(
+                run_collector(Env.load(root), host, port)
+            )
+            settings["COLLECTOR_URL"] = sdk_settings["Collector"]
+        with publish_settings(root, settings):
             env = Env.load(root)
             if (root / "migrations").is_dir():
                 await Migrator(root, env, typer.echo).up()
             workers = [fleet.load(name, export=len(names) == 1) for name in names]
-            url = await _open_dashboard(running, root, env, dashboard_port)
-            _greet(servers, names, {"Dashboard": url, **for_sdks})
-            await servers.outlive(serve(workers, env))
+            url = await _open_dashboard(stack, root, env, dashboard_port)
+            _print_addresses(servers, names, {"Dashboard": url, **sdk_settings})
+            await servers.run_while_alive(serve(workers, env))
 
 
-async def _open_dashboard(running: AsyncExitStack, root: Path, env: Env, port: int | None) -> str:
+async def _open_dashboard(stack: AsyncExitStack, root: Path, env: Env, port: int | None) -> str:
     with needing("dashboard"):
         from warrener.dashboard import serving
 
     if port is None:
-        with suppress(SettingError):  # another fleet's dev has the usual port
+        with suppress(SettingError):  # Another fleet may be using the default port.
             usual = serving(root, env, dashboard.HOST, dashboard.PORT)
-            return await running.enter_async_context(usual)
-    return await running.enter_async_context(serving(root, env, dashboard.HOST, port or 0))
+            return await stack.enter_async_context(usual)
+    return await stack.enter_async_context(serving(root, env, dashboard.HOST, port or 0))
 
 
-def _take_over_environment(servers: Servers) -> None:
-    """Whatever the shell says, dev never touches a real server."""
+def _override_environment(servers: EmbeddedServers) -> None:
+    """Override the shell's server addresses, so that dev never touches a real server."""
     if overridden := [name for name in servers.settings if name in os.environ]:
         typer.echo(
             f"Ignoring {', '.join(overridden)} from the environment. "
@@ -110,7 +114,7 @@ def _take_over_environment(servers: Servers) -> None:
     os.environ.update(servers.settings)
 
 
-def _greet(servers: Servers, names: list[str], addresses: dict[str, str]) -> None:
+def _print_addresses(servers: EmbeddedServers, names: list[str], addresses: dict[str, str]) -> None:
     rows = {
         "Workers": ", ".join(names),
         "Queues": servers.settings["REGISTRY_URL"],

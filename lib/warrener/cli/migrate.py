@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warrener.cli.common import AsJson, launch, print_json, run
+from warrener.cli.common import AsJson, launch, print_json, run_async
 from warrener.env import Env
 
 if TYPE_CHECKING:
@@ -25,19 +25,19 @@ app = typer.Typer(
 @app.command()
 def up() -> None:
     """Apply every pending migration."""
-    run(_migrator().up())
+    run_async(_migrator().up())
 
 
 @app.command()
 def down() -> None:
     """Revert the migration that was applied last."""
-    run(_migrator().down())
+    run_async(_migrator().down())
 
 
 @app.command()
 def status(as_json: AsJson = False) -> None:
     """List the migrations, applied and pending."""
-    migrations = run(_migrator(report_to_stderr=as_json).status())
+    migrations = run_async(_migrator(report_to_stderr=as_json).status())
     if as_json:
         print_json(migrations)
     elif not migrations:
@@ -51,9 +51,9 @@ def status(as_json: AsJson = False) -> None:
 @app.command()
 def create(name: Annotated[list[str], typer.Argument(help="What the migration does.")]) -> None:
     """Write an empty migration."""
-    from warrener import migrate
+    from warrener.migrate import create_migration
 
-    path = migrate.create(Path.cwd(), " ".join(name))
+    path = create_migration(Path.cwd(), " ".join(name))
     typer.echo(f"Created {path.relative_to(Path.cwd())}")
 
 
@@ -62,7 +62,7 @@ def main() -> None:
 
 
 def _migrator(*, report_to_stderr: bool = False) -> Migrator:
-    from warrener.migrate import Migrator  # here, so that other commands do not load MongoDB's
+    from warrener.migrate import Migrator
 
     root = Path.cwd()
     return Migrator(root, Env.load(root), partial(typer.echo, err=report_to_stderr))

@@ -21,7 +21,7 @@ Version = Annotated[int | None, typer.Option(min=1, help="Default: the latest.")
 Key = Annotated[str | None, typer.Option(help="The business key, or the execution's name.")]
 
 app = typer.Typer(
-    help="Deploy, start and mend processes on Camunda or Step Functions.", no_args_is_help=True
+    help="Deploy, start and repair processes on Camunda or Step Functions.", no_args_is_help=True
 )
 
 

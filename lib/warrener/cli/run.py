@@ -6,10 +6,9 @@ from typing import Annotated
 import typer
 
 from warrener.cli import common
-from warrener.env import Env
+from warrener.cli.child import serve_workers
 from warrener.errors import DefinitionError
 from warrener.runtime.discovery import Fleet
-from warrener.runtime.listing import print_workers, workers_of
 
 
 def run(
@@ -33,35 +32,20 @@ def run(
         return _list(fleet, as_json)
     names = [*(names or ()), *(fleet.names() if every else ())]
     if every and not names:
-        raise DefinitionError(fleet.no_workers())
+        raise DefinitionError(fleet.no_workers_message())
     if not names:
         raise DefinitionError("name a worker to run, or use --all; --list shows them")
     names = list({fleet.source_of(name): name for name in names}.values())
     if processes is None and not reload:
-        return serve_named(fleet, names)
+        return serve_workers(fleet, names)
     from warrener.cli.supervisor import Supervisor
 
     raise typer.Exit(Supervisor(fleet.root, names, processes or 1, reload).run())
 
 
 def _list(fleet: Fleet, as_json: bool) -> None:
+    bundled = dict.fromkeys(fleet.names(), False) | dict.fromkeys(fleet.bundled_names(), True)
     if as_json:
-        return common.print_json([{"name": n, "bundled": b} for n, b in workers_of(fleet).items()])
-    print_workers(fleet)
-
-
-def serve_named(fleet: Fleet, names: list[str]) -> None:
-    from warrener.runtime.process import exit_soon, serve
-
-    env = Env.load(fleet.root)
-    workers = [fleet.load(name, export=len(names) == 1) for name in names]
-
-    async def serve_and_leave() -> None:
-        status = 1
-        try:
-            await serve(workers, env)
-            status = 0
-        finally:
-            exit_soon(status)
-
-    common.run(serve_and_leave())
+        return common.print_json([{"name": name, "bundled": bundled[name]} for name in bundled])
+    for name in bundled:
+        typer.echo(f"{name} (bundled)" if bundled[name] else name)

@@ -26,14 +26,14 @@ def init(
 
 def new(name: Annotated[str, typer.Argument(help="Its folder, and its type.")]) -> None:
     """Make a worker with a test, and add it to Compose, PM2 and supervisor."""
-    from warrener.scaffold import NotExtendedError, create_worker, deploy
+    from warrener.scaffold import DeployFileError, create_worker, deploy
 
     root = Path.cwd()
     folder = create_worker(root, name)
     typer.echo(f"Made workers/{folder}. Test it with: pytest workers/{folder}")
-    for file in deploy.LISTS:
+    for file in deploy.DEPLOY_FILES:
         try:
-            if deploy.enlist(root / file, folder):
+            if deploy.add_worker_to(root / file, folder):
                 typer.echo(f"Added it to {file}")
-        except NotExtendedError as error:
+        except DeployFileError as error:
             typer.echo(f"Not added to {file}: {error}", err=True)

@@ -12,14 +12,15 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from warrener.cli.common import WorkerType, plural, run
+from warrener._util.text import plural
+from warrener.cli.common import WorkerType, run_async
 from warrener.client import Client
 from warrener.errors import InvalidTaskError, WarrenerError
 from warrener.protocol import payloads
 from warrener.transports import Observable, Transport
 
-_AT_ONCE = 1000
-_AS_ARGUMENT = """Quote JSON as in '{"id": 7}', or give - to read standard input. The payload"""
+_BATCH_SIZE = 1000
+_ARGUMENT_HINT = """Quote JSON as in '{"id": 7}', or give - to read standard input. The payload"""
 _check: payloads.Decoder[Any] = payloads.Decoder()
 
 
@@ -31,14 +32,14 @@ def send(
 ) -> None:
     """Submit a task, and print its id once the broker has confirmed it."""
     if json != "-":
-        return run(_send(type, [_checked(os.fsencode(json), _AS_ARGUMENT)], id, delay))
+        return run_async(_send(type, [_checked(os.fsencode(json), _ARGUMENT_HINT)], id, delay))
     if id is not None:
         raise WarrenerError("--id names one task, so it cannot go with -")
-    # All is checked before anything is sent, so that a mended file can be sent again whole.
+    # Every line is checked before any is sent, so a corrected file can be sent again whole.
     with TemporaryFile() as checked:
         checked.writelines(body + b"\n" for body in _bodies(sys.stdin.buffer))
         checked.seek(0)
-        run(_send(type, (line[:-1] for line in checked), None, delay))
+        run_async(_send(type, (line[:-1] for line in checked), None, delay))
 
 
 def _bodies(stream: Iterable[bytes]) -> Iterator[bytes]:
@@ -53,7 +54,7 @@ def _bodies(stream: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _indented_object(lines: Iterator[tuple[int, bytes]]) -> Iterator[bytes]:
-    """As editors and jq write one: it ends with a } in the first column."""
+    """Yield the lines of a pretty-printed object, which ends with a } in the first column."""
     yield b"{"
     for _, line in lines:
         yield line
@@ -73,8 +74,8 @@ def _checked(text: bytes, place: str) -> bytes:
 async def _send(type: str, bodies: Iterable[bytes], id: str | None, delay: float) -> None:
     bodies, sent = iter(bodies), 0
     async with Client() as client:
-        while group := list(islice(bodies, _AT_ONCE)):
-            submits = (client.submit(type, msgspec.Raw(b), id=id, delay=delay) for b in group)
+        while batch := list(islice(bodies, _BATCH_SIZE)):
+            submits = (client.submit(type, msgspec.Raw(b), id=id, delay=delay) for b in batch)
             results = await asyncio.gather(*submits, return_exceptions=True)
             if ids := [result for result in results if isinstance(result, str)]:
                 typer.echo("\n".join(ids))
@@ -85,17 +86,17 @@ async def _send(type: str, bodies: Iterable[bytes], id: str | None, delay: float
                 if isinstance(result, BaseException):
                     raise result
             sent += len(ids)
-        if sent and await _is_unattended(client.transport, type):
+        if sent and await _has_no_consumer(client.transport, type):
             typer.echo(
                 f"Queued, but nothing consumes {type} now. `warrener status` lists the types here.",
                 err=True,
             )
 
 
-async def _is_unattended(transport: Transport, type: str) -> bool:
-    """Any type is accepted, so this is the only sign of a misspelt one."""
+async def _has_no_consumer(transport: Transport, type: str) -> bool:
+    """The broker accepts any type, so a missing consumer is the only sign of a typo."""
     if isinstance(transport, Observable):
-        with suppress(WarrenerError):  # the tasks are confirmed, whatever happens here
+        with suppress(WarrenerError):  # The tasks are confirmed, so a failure here is harmless.
             _, consumers = await transport.inspect(type) or (0, 0)
             return not consumers
     return False

@@ -93,7 +93,7 @@ def deploy(
     with tempfile.TemporaryDirectory() as scratch:
         if archive is None:
             package(fleet, name, archive := Path(scratch, "function.zip"), architecture)
-        deployed = common.run(deployment.run(archive.read_bytes()))
+        deployed = common.run_async(deployment.run(archive.read_bytes()))
     if as_json:
         return common.print_json(deployed)
     typer.echo(f"Deployed {deployed.arn}")

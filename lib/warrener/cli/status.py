@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warrener.cli.common import AsJson, WorkerType, console, print_json, run
+from warrener.cli.common import AsJson, WorkerType, console, print_json, with_client
 from warrener.env import Env
 from warrener.errors import BrokerError, WarrenerError
 
 if TYPE_CHECKING:
-    from warrener.status import Survey
+    from warrener.status import StatusReader
 
 
-_BETWEEN_SURVEYS = 1.5  # seconds
+_WATCH_INTERVAL = 1.5  # seconds
 
 
 def status(
@@ -30,17 +30,16 @@ def status(
     """Show each worker's processes and tasks."""
     from warrener.cli.status_view import render
 
-    async def show() -> None:
-        async with _survey(types or []) as survey:
-            if watch:
-                await (_stream(survey) if as_json else _watch(survey))
-            elif as_json:
-                print_json(await survey.take())
-            else:
-                console().print(render(await survey.take()))
+    async def show(reader: StatusReader) -> None:
+        if watch:
+            await (_stream(reader) if as_json else _watch(reader))
+        elif as_json:
+            print_json(await reader.read())
+        else:
+            console().print(render(await reader.read()))
 
     with suppress(KeyboardInterrupt):
-        run(show())
+        with_client(lambda: _status_reader(types), show)
 
 
 def pause(
@@ -50,17 +49,16 @@ def pause(
     """Have a worker's processes take no more tasks, until `resume`. It outlasts restarts."""
     from warrener import status
 
-    async def act() -> None:
-        async with _survey([]) as survey:
-            known = [worker.type for worker in (await survey.take()).workers]
-            if type not in known and not force:
-                raise WarrenerError(
-                    f"no worker here has the type {type!r}. There are: "
-                    f"{', '.join(known) or 'none'}. To pause it anyway, add --force"
-                )
-            await status.pause(survey.transport, type)
+    async def act(reader: StatusReader) -> None:
+        known = [worker.type for worker in (await reader.read()).workers]
+        if type not in known and not force:
+            raise WarrenerError(
+                f"no worker here has the type {type!r}. There are: "
+                f"{', '.join(known) or 'none'}. To pause it anyway, add --force"
+            )
+        await status.pause(reader.transport, type)
 
-    run(act())
+    with_client(_status_reader, act)
     typer.echo(f"Paused {type}. The tasks that are running will finish.")
 
 
@@ -68,26 +66,23 @@ def resume(type: WorkerType) -> None:
     """Undo `pause`."""
     from warrener import status
 
-    async def act() -> bool:
-        async with _survey([]) as survey:
-            return await status.resume(survey.transport, type)
-
-    typer.echo(f"Resumed {type}." if run(act()) else f"{type} was not paused.")
+    resumed = with_client(_status_reader, lambda reader: status.resume(reader.transport, type))
+    typer.echo(f"Resumed {type}." if resumed else f"{type} was not paused.")
 
 
-def _survey(types: list[str]) -> Survey:
-    from warrener.status import Survey
+def _status_reader(types: list[str] | None = None) -> StatusReader:
+    from warrener.status import StatusReader
 
-    return Survey(Path.cwd(), Env.load(Path.cwd()), types)
+    return StatusReader(Path.cwd(), Env.load(Path.cwd()), types or ())
 
 
-async def _stream(survey: Survey) -> None:
+async def _stream(reader: StatusReader) -> None:
     while True:
-        print_json(await survey.take())
-        await asyncio.sleep(_BETWEEN_SURVEYS)
+        print_json(await reader.read())
+        await asyncio.sleep(_WATCH_INTERVAL)
 
 
-async def _watch(survey: Survey) -> None:
+async def _watch(reader: StatusReader) -> None:
     from rich.live import Live
     from rich.text import Text
 
@@ -96,7 +91,7 @@ async def _watch(survey: Survey) -> None:
     with Live(console=console(), auto_refresh=False) as screen:
         while True:
             try:
-                screen.update(render(await survey.take()), refresh=True)
+                screen.update(render(await reader.read()), refresh=True)
             except BrokerError as error:
                 screen.update(Text(str(error), "red"), refresh=True)
-            await asyncio.sleep(_BETWEEN_SURVEYS)
+            await asyncio.sleep(_WATCH_INTERVAL)

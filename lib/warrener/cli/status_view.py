@@ -1,13 +1,13 @@
 """A fleet's status on a terminal."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from warrener.cli.common import plural, printable, table
+from warrener._util.text import date, plural
+from warrener.cli.common import printable, table
 from warrener.status import FleetStatus, WorkerStatus
 
 _STYLES = {
@@ -17,7 +17,7 @@ _STYLES = {
     "working": "green",
     "stopped": "dim",
 }
-_ONLY_IF_ANY = ("Suspect", "In line")
+_HIDDEN_WHEN_ZERO = ("Suspect", "In line")
 
 
 def render(fleet: FleetStatus) -> RenderableType:
@@ -30,7 +30,9 @@ def render(fleet: FleetStatus) -> RenderableType:
 
 def _table(workers: list[WorkerStatus]) -> Table:
     rows = [_figures(worker) for worker in workers]
-    headings = [h for h in rows[0] if h not in _ONLY_IF_ANY or any(row[h] != 0 for row in rows)]
+    headings = [
+        h for h in rows[0] if h not in _HIDDEN_WHEN_ZERO or any(row[h] != 0 for row in rows)
+    ]
     figures = [Column(heading, justify="right", no_wrap=True) for heading in headings]
     cells = (
         [w.type, Text(w.state, _STYLES.get(w.state, "")), *(_cell(row[h]) for h in headings)]
@@ -66,7 +68,7 @@ def _notes(worker: WorkerStatus) -> Iterator[Text]:
     if worker.state == "no consumer":
         yield note(f"{plural(worker.waiting, 'task')} waiting, and no process to run them.", "red")
     if worker.silent:
-        yield note(f"{plural(worker.silent, 'consumer')} did not answer the roll call.", "yellow")
+        yield note(f"{plural(worker.silent, 'consumer')} did not answer a ping.", "yellow")
     for process in worker.processes:
         if process.state not in ("consuming", "paused"):
             yield note(f"pid {process.pid} on {process.host}: {process.state}.", "yellow")
@@ -78,4 +80,4 @@ def _notes(worker: WorkerStatus) -> Iterator[Text]:
 
 
 def _when(moment: float | None) -> str:
-    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC" if moment else "unknown"
+    return date(moment) if moment else "unknown"

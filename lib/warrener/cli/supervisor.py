@@ -6,13 +6,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from warrener.cli.child import Child
+from warrener.cli.child import ChildProcess
 from warrener.env import Env
 from warrener.log import configure_logging, get_logger
 from warrener.retry import RECONNECT
 
-_TICK = 0.2  # seconds
-_HEALTHY_AFTER = 30  # seconds of life, past which a death is no part of a run of them
+_POLL_INTERVAL = 0.2  # seconds
+_HEALTHY_AFTER = 30  # seconds; a process that lived this long resets the restart backoff
 
 
 class Supervisor:
@@ -23,76 +23,77 @@ class Supervisor:
         self._names = names
         self._processes = processes
         self._reload = reload
-        self._sources = self._look_at_sources()
-        self._children: list[Child] = []
+        self._sources = self._source_mtimes()
+        self._children: list[ChildProcess] = []
         self._stopping = False
 
     def run(self) -> int:
-        """Returns the exit status."""
+        """Supervise the processes, and return the exit status."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         while True:
             failure, failure_to_stop = self._keep_alive(), self._stop_children()
             failure = failure or failure_to_stop
             if failure:
-                print(failure, file=sys.stderr)  # once, though every child has met it
+                print(failure, file=sys.stderr)  # Every child has the same error, so print one.
             if failure and self._reload:
                 self._log.info("waiting for a change")
                 while not self._is_interrupted():
-                    time.sleep(_TICK)
+                    time.sleep(_POLL_INTERVAL)
             if self._stopping or not self._reload:
                 return 1 if failure else 0
             self._log.info("reloading")
-            self._sources = self._look_at_sources()
+            self._sources = self._source_mtimes()
 
     def _keep_alive(self) -> str:
-        """Until interrupted, or until a child gives up on an error, which this returns."""
-        deaths, next_start = 0, 0.0
+        """Restart crashed children until interrupted, or return an error that one reports."""
+        crashes, next_start = 0, 0.0
         while not self._is_interrupted():
             for child in [each for each in self._children if each.process.poll() is not None]:
                 self._children.remove(child)
-                if failure := child.last_words():
+                if failure := child.exit_error():
                     return failure
-                deaths = 1 if time.monotonic() - child.born > _HEALTHY_AFTER else deaths + 1
-                next_start = time.monotonic() + RECONNECT.delay_after(deaths)
-                facts = {"pid": child.process.pid, "status": child.process.returncode}
-                self._log.warning("a process ended; starting another", **facts)
+                crashes = 1 if time.monotonic() - child.started_at > _HEALTHY_AFTER else crashes + 1
+                next_start = time.monotonic() + RECONNECT.delay_after(crashes)
+                fields = {"pid": child.process.pid, "status": child.process.returncode}
+                self._log.warning("a process ended; starting another", **fields)
             while len(self._children) < self._processes and time.monotonic() >= next_start:
-                # Python takes its cache for fresh if an edit keeps the size and the second.
-                self._children.append(Child(self._names, bytecode=not self._reload))
-            time.sleep(_TICK)
+                # Cached bytecode would hide an edit of the same size made in the same second.
+                self._children.append(ChildProcess(self._names, bytecode=not self._reload))
+            time.sleep(_POLL_INTERVAL)
         return ""
 
     def _stop_children(self) -> str:
-        self._tell_children(signal.SIGTERM)
+        self._signal_children(signal.SIGTERM)
         failure = ""
         for child in self._children:
             status = child.process.wait()
-            failure = child.last_words() or failure
-            # One that was still starting has no handlers yet, and is simply ended by ours.
+            failure = child.exit_error() or failure
+            # A child that is still starting has no signal handlers, so the signal kills it.
             if status not in (0, -signal.SIGTERM, -signal.SIGINT):
                 failure = failure or f"error: a process ended with status {status} while stopping"
         self._children.clear()
         return failure
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        # SIGINT would get a traceback from a child that is starting. A second one ends the drain.
-        self._tell_children(number if self._stopping else signal.SIGTERM)
+        # The first signal is sent on as SIGTERM, since SIGINT makes a starting child print a
+        # traceback. A second signal is sent on unchanged, and ends the drain.
+        self._signal_children(number if self._stopping else signal.SIGTERM)
         self._stopping = True
 
-    def _tell_children(self, number: int) -> None:
+    def _signal_children(self, number: int) -> None:
         for child in self._children:
             child.process.send_signal(number)
 
     def _is_interrupted(self) -> bool:
-        return self._stopping or self._look_at_sources() != self._sources
+        return self._stopping or self._source_mtimes() != self._sources
 
-    def _look_at_sources(self) -> dict[Path, int]:
+    def _source_mtimes(self) -> dict[Path, int]:
         if not self._reload:
             return {}
         changed_at = {}
         for pattern in (".env", "*.py", "workers/*/.env", "workers/**/*.py", "lib/**/*.py"):
-            with suppress(OSError):  # a folder is being replaced; the next look will see it
+            with suppress(OSError):  # A folder is being replaced; the next poll will see it.
                 for path in self._root.glob(pattern):
                     if "tests" not in path.relative_to(self._root).parts and path.exists():
                         changed_at[path] = path.stat().st_mtime_ns

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from warrener._util.text import plural
 from warrener.cli import common
-from warrener.cli.common import AsJson, plural, print_json, printable
+from warrener.cli.common import AsJson, print_json, printable
 from warrener.errors import WarrenerError
 from warrener.protocol import payloads
 
@@ -134,7 +135,7 @@ def _ask(url: str | None, question: Callable[[SwfClient], Awaitable[T]]) -> T:
         async with SwfClient(url) as swf:
             return await question(swf)
 
-    return common.run(ask())
+    return common.run_async(ask())
 
 
 def _value(json: str) -> Any:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from warrener.cli.common import AsJson, printable, run
+from warrener.cli.common import AsJson, printable, run_async
 from warrener.env import Env
 from warrener.errors import WarrenerError
 from warrener.protocol import payloads
@@ -161,7 +161,7 @@ def _ask(request: Callable[[WorkflowClient], Awaitable[T]]) -> T:
             return await request(client)
 
     try:
-        return run(connected())
+        return run_async(connected())
     except PyMongoError as error:
         cause = describe(error).partition(" (configured")[0]
         raise WarrenerError(f"workflows need MongoDB (MONGO_URL), which failed: {cause}") from None

@@ -1,4 +1,4 @@
-"""Looking into a stash, and the ways out of it."""
+"""Browsing, replaying and purging stashed tasks."""
 
 import asyncio
 import re
@@ -18,14 +18,14 @@ from warrener.protocol.message import Message
 from warrener.transports import Delivery, Transport
 
 Progress = Callable[[], None]
-"""Called for each task that is looked at."""
+"""Called for each task that is read, whether or not it is selected."""
 
-_AT_ONCE = 128
+_BATCH_SIZE = 128
 _LARGEST_LISTED = 100_000  # bytes
 _YEAR_9999 = 253_402_300_799_000
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{100,}={0,2}")
 _SECRET_LINKS = ("endpoint", "inviteLink", "webhook", "webhook_url", "webhookUrl")
-_AFRESH = dict.fromkeys(
+_RESET_HEADERS = dict.fromkeys(
     (
         headers.ATTEMPT,
         headers.FAILURES,
@@ -39,8 +39,8 @@ _AFRESH = dict.fromkeys(
 _decode: payloads.Decoder[Any] = payloads.Decoder()
 
 
-class Entry(msgspec.Struct, frozen=True):
-    """A stashed task as it may be shown: with its secrets masked."""
+class StashedTask(msgspec.Struct, frozen=True):
+    """A stashed task for display, with its secrets masked."""
 
     id: str | None
     stashed_at: datetime | None
@@ -51,7 +51,7 @@ class Entry(msgspec.Struct, frozen=True):
     body: Any
 
     @classmethod
-    def of(cls, message: Message) -> Self:
+    def from_message(cls, message: Message) -> Self:
         when = min(message.number(headers.STASHED_AT), _YEAR_9999)
         trace = message.headers.get(headers.TRACEBACK)
         return cls(
@@ -65,25 +65,25 @@ class Entry(msgspec.Struct, frozen=True):
         )
 
     @classmethod
-    def glance(cls, message: Message) -> Self:
-        """For a list, which should not wait while a large body is masked."""
+    def preview(cls, message: Message) -> Self:
+        """Like `from_message`, but leave out a large body, which is slow to mask."""
         if len(message.body) <= _LARGEST_LISTED:
-            return cls.of(message)
+            return cls.from_message(message)
         return msgspec.structs.replace(
-            cls.of(msgspec.structs.replace(message, body=b"null")),
+            cls.from_message(msgspec.structs.replace(message, body=b"null")),
             size=len(message.body),
             body="Too large to show here. See it with: warrener stash show",
         )
 
 
 class Selection(msgspec.Struct, frozen=True):
-    """The oldest `limit` tasks that have one of `ids`, and `reason` within their reason."""
+    """The oldest `limit` tasks that have one of `ids`, and whose reason contains `reason`."""
 
     ids: Collection[str] = ()
     reason: str | None = None
     limit: int | None = None
     fingerprints: Collection[str] = ()
-    """For tasks that have no id, or share one."""
+    """These identify tasks that have no id, or that share one."""
 
     def includes(self, message: Message) -> bool:
         if self.ids and message.id not in self.ids:
@@ -93,7 +93,11 @@ class Selection(msgspec.Struct, frozen=True):
         return self.reason is None or self.reason.casefold() in _reason(message).casefold()
 
 
-class Stash:
+def _no_progress() -> None:
+    pass
+
+
+class StashQueue:
     def __init__(self, transport: Transport, type: str, queue: str | None = None) -> None:
         """`queue` is for a stash that another system filled, such as Hawk's `stash/default`."""
         self.type = queues.check_type(type)
@@ -105,71 +109,74 @@ class Stash:
     async def count(self) -> int:
         return await self._transport.count(self.queue)
 
-    async def look(
-        self, selection: Selection, see: Callable[[Message], None], progress: Progress
+    async def browse(
+        self,
+        selection: Selection,
+        visit: Callable[[Message], None],
+        progress: Progress = _no_progress,
     ) -> int:
-        """Show each selected task to `see`, and remove nothing."""
+        """Call `visit` with each selected task, and remove nothing."""
 
-        async def look_at(delivery: Delivery) -> None:
-            see(delivery.message)
+        async def visit_delivery(delivery: Delivery) -> None:
+            visit(delivery.message)
 
-        return await self._each(selection, look_at, progress)
+        return await self._for_each(selection, visit_delivery, progress)
 
-    async def replay(self, selection: Selection, progress: Progress) -> int:
-        """Send tasks back to work with their ids and all their attempts."""
+    async def replay(self, selection: Selection, progress: Progress = _no_progress) -> int:
+        """Send tasks back to the work queue. They keep their ids, and their attempts are reset."""
 
         async def replay(delivery: Delivery) -> None:
-            await self._transport.publish(self.type, delivery.message.with_headers(_AFRESH))
-            await delivery.ack()  # only now, so that an interruption loses nothing
+            await self._transport.publish(self.type, delivery.message.with_headers(_RESET_HEADERS))
+            await delivery.ack()  # This comes last, so that an interruption loses nothing.
 
-        return await self._each(selection, replay, progress)
+        return await self._for_each(selection, replay, progress)
 
-    async def purge(self, selection: Selection, progress: Progress) -> int:
-        return await self._each(selection, lambda delivery: delivery.ack(), progress)
+    async def purge(self, selection: Selection, progress: Progress = _no_progress) -> int:
+        return await self._for_each(selection, lambda delivery: delivery.ack(), progress)
 
-    async def _each(
+    async def _for_each(
         self, selection: Selection, act: Callable[[Delivery], Awaitable[None]], progress: Progress
     ) -> int:
         done = 0
-        async with aclosing(self._selected(selection, progress)) as groups:
-            async for group in groups:
-                acting = asyncio.gather(*map(act, group), return_exceptions=True)
+        async with aclosing(self._selected(selection, progress)) as batches:
+            async for batch in batches:
+                acting = asyncio.gather(*map(act, batch), return_exceptions=True)
                 try:
                     await asyncio.shield(acting)
                 finally:
-                    # Interrupted between a copy and its ack, a task would be in both queues.
+                    # Stopping between a publish and its ack would leave a task in both queues.
                     await asyncio.wait([acting], timeout=5)
                 for failure in filter(None, acting.result()):
                     raise failure
-                done += len(group)
+                done += len(batch)
         return done
 
     async def _selected(
         self, selection: Selection, progress: Progress
     ) -> AsyncGenerator[list[Delivery], None]:
-        # No more than are there now: a replayed task may fail again and join the end.
-        present = await self.count()
-        if not present:
+        # Read only the tasks that are there now, since a replayed one may be stashed again.
+        remaining = await self.count()
+        if not remaining:
             return
-        wanted = present if selection.limit is None else selection.limit
-        group: list[Delivery] = []
+        wanted = remaining if selection.limit is None else selection.limit
+        batch: list[Delivery] = []
         async with self._transport.read(self.queue) as reader:
-            while present and wanted and (delivery := await reader.take()):
-                present -= 1
+            while remaining and wanted and (delivery := await reader.take()):
+                remaining -= 1
                 progress()
                 if selection.includes(delivery.message):
                     wanted -= 1
-                    group.append(delivery)
-                    # A large body goes at once, so that memory holds few of them.
-                    if len(group) == _AT_ONCE or len(delivery.message.body) > 2**20:
-                        yield group
-                        group = []
-            yield group
+                    batch.append(delivery)
+                    # A large body ends its batch, so that few are in memory at once.
+                    if len(batch) == _BATCH_SIZE or len(delivery.message.body) > 2**20:
+                        yield batch
+                        batch = []
+            yield batch
             await reader.flush()
 
 
 def fingerprint(message: Message) -> str:
-    """Tells one stashed task from the others."""
+    """Return a hash that identifies a stashed task, even one without an id."""
     place = repr((message.id, message.number(headers.STASHED_AT))).encode()
     return blake2b(place + message.body, digest_size=12).hexdigest()
 
@@ -184,18 +191,21 @@ def _reason(message: Message) -> str:
 
 def _masked(body: bytes) -> Any:
     try:
-        return _hide_more(mask(_decode(body)))
+        return _mask_base64_and_links(mask(_decode(body)))
     except InvalidTaskError:
-        return _hide_more(mask_text(body[:10_000].decode(errors="backslashreplace")))
+        return _mask_base64_and_links(mask_text(body[:10_000].decode(errors="backslashreplace")))
 
 
-def _hide_more(value: Any) -> Any:
-    """Masking sees neither into base64 nor that some links are as good as passwords."""
+def _mask_base64_and_links(value: Any) -> Any:
+    """Hide what `mask` misses: base64, which may encode secrets, and links that grant access."""
     match value:
         case str():
             return _BASE64.sub(lambda found: f"[{len(found[0])} characters of base64]", value)
         case list():
-            return [_hide_more(item) for item in value]
+            return [_mask_base64_and_links(item) for item in value]
         case dict():
-            return {k: FILTERED if k in _SECRET_LINKS else _hide_more(v) for k, v in value.items()}
+            return {
+                k: FILTERED if k in _SECRET_LINKS else _mask_base64_and_links(v)
+                for k, v in value.items()
+            }
     return value

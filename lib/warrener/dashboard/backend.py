@@ -10,7 +10,7 @@ from aiohttp import web
 from warrener._util.background import Background
 from warrener.db import Mongo
 from warrener.env import Env
-from warrener.status import FleetStatus, Survey
+from warrener.status import FleetStatus, StatusReader
 from warrener.workflows import WorkflowClient
 
 
@@ -18,32 +18,32 @@ class Backend:
     def __init__(self, root: Path, env: Env) -> None:
         self.db = Mongo(env)
         self.workflows = WorkflowClient(env=env)
-        self._survey = Survey(root, env)
-        self.transport = self._survey.transport
+        self._status_reader = StatusReader(root, env)
+        self.transport = self._status_reader.transport
         self.jobs = Background()
         """Actions that may outlast their request."""
-        self.stash_turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """Whoever reads a stash hides its tasks from others meanwhile."""
-        self._surveying: asyncio.Task[FleetStatus] | None = None
+        self.stash_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """Reading a stash hides its tasks from other readers, so only one may read at a time."""
+        self._reading: asyncio.Task[FleetStatus] | None = None
 
     async def status(self) -> FleetStatus:
-        """All who ask while a survey is under way share it."""
-        if self._surveying is None or self._surveying.done():
-            self._surveying = asyncio.create_task(self._survey.take())
-        return await asyncio.shield(self._surveying)
+        """Requests that arrive during a read share its result."""
+        if self._reading is None or self._reading.done():
+            self._reading = asyncio.create_task(self._status_reader.read())
+        return await asyncio.shield(self._reading)
 
-    def changed(self) -> None:
-        """A survey that is under way may be out of date."""
-        self._surveying = None
+    def invalidate_status(self) -> None:
+        """Make the next request read afresh, since a read in progress may predate an action."""
+        self._reading = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_error: object) -> None:
-        if self._surveying is not None:
-            self._surveying.cancel()
+        if self._reading is not None:
+            self._reading.cancel()
         await self.jobs.finish()
-        await asyncio.gather(self._survey.close(), self.workflows.close(), self.db.close())
+        await asyncio.gather(self._status_reader.close(), self.workflows.close(), self.db.close())
 
 
 BACKEND = web.AppKey("backend", Backend)

@@ -4,9 +4,9 @@ from aiohttp import web
 
 from warrener import status
 from warrener.dashboard.backend import BACKEND
-from warrener.dashboard.pages import field, go_to, render
+from warrener.dashboard.responses import form_field, redirect, render
 from warrener.runtime.monitoring.control import SAMPLES
-from warrener.status.figures import add_histories
+from warrener.status.model import add_histories
 
 routes = web.RouteTableDef()
 
@@ -27,13 +27,13 @@ async def show_fleet(request: web.Request) -> web.Response:
 
 
 @routes.post("/fleet/{action:pause|resume}")
-async def steer(request: web.Request) -> web.Response:
-    backend, type = request.app[BACKEND], await field(request, "type")
+async def pause_or_resume(request: web.Request) -> web.Response:
+    backend, type = request.app[BACKEND], await form_field(request, "type")
     if request.match_info["action"] == "pause":
         await status.pause(backend.transport, type)
-        news = f"Paused {type}. The tasks that are running will finish."
+        flash = f"Paused {type}. The tasks that are running will finish."
     else:
         await status.resume(backend.transport, type)
-        news = f"Resumed {type}."
-    backend.changed()
-    return go_to("/", news)
+        flash = f"Resumed {type}."
+    backend.invalidate_status()
+    return redirect("/", flash)

@@ -1,4 +1,4 @@
-"""Puts the pages together, and listens."""
+"""The dashboard's HTTP server."""
 
 import asyncio
 import signal
@@ -9,10 +9,11 @@ from pathlib import Path
 from aiohttp import web
 from yarl import URL
 
-from warrener.dashboard import errors, fleet, stash, workflows
+from warrener.dashboard import fleet, stash, workflows
+from warrener.dashboard.access import AccessControl
 from warrener.dashboard.backend import BACKEND, Backend
-from warrener.dashboard.guard import Guard
-from warrener.dashboard.pages import add_headers, explain_failures
+from warrener.dashboard.responses import add_headers, explain_failures
+from warrener.dashboard.tracker import errors
 from warrener.env import Env
 from warrener.errors import SettingError
 from warrener.log import configure_logging, get_logger
@@ -31,14 +32,14 @@ async def serve(root: Path, env: Env, host: str, port: int) -> None:
 
 @asynccontextmanager
 async def serving(root: Path, env: Env, host: str, port: int) -> AsyncIterator[str]:
-    """Run a dashboard, and give its URL. Port 0 is any free one. No server has to be up yet."""
-    guard = Guard(env, host)
+    """Run a dashboard, and yield its URL. Port 0 picks a free one. The stores may still be down."""
+    access = AccessControl(env, host)
     async with Backend(root, env) as backend:
-        app = web.Application(middlewares=[guard.admit, explain_failures])
+        app = web.Application(middlewares=[access.check_request, explain_failures])
         app[BACKEND] = backend
         app.on_response_prepare.append(add_headers)
-        app.router.add_route("*", "/login", guard.log_in)
-        app.router.add_post("/logout", guard.log_out)
+        app.router.add_route("*", "/login", access.log_in)
+        app.router.add_post("/logout", access.log_out)
         app.router.add_static("/static", Path(__file__).with_name("static"))
         for section in (fleet, stash, workflows, errors):
             app.add_routes(section.routes)

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from warrener.dashboard.backend import BACKEND
 from warrener.dashboard.formats import link
-from warrener.dashboard.pages import field, go_to, render
+from warrener.dashboard.responses import form_field, redirect, render
 from warrener.errors import InvalidTaskError, WarrenerError
 from warrener.protocol import payloads
 from warrener.workflows import RunInfo, StepInfo, UnknownRunError
@@ -19,7 +19,7 @@ routes = web.RouteTableDef()
 _TABS = ("all", "running", "failed", "paused", "completed")
 _RUNS_SHOWN = 50
 _STEPS_SHOWN = 300
-_THINNEST = 0.6  # percent; so that an instant can be seen
+_MIN_WIDTH = 0.6  # percent, so that even an instant step has a visible bar
 
 
 class Bar(msgspec.Struct):
@@ -68,20 +68,20 @@ async def _show_run(request: web.Request, id: str) -> web.Response:
 
 
 @routes.post("/workflows/{action:signal|cancel|resume}")
-async def steer(request: web.Request) -> web.Response:
-    client, id = request.app[BACKEND].workflows, await field(request, "run")
+async def act_on_run(request: web.Request) -> web.Response:
+    client, id = request.app[BACKEND].workflows, await form_field(request, "run")
     match request.match_info["action"]:
         case "signal":
-            name = await field(request, "name")
-            await client.signal(id, name, _value(await field(request, "value")))
-            news = f"Sent the signal {name}."
+            name = await form_field(request, "name")
+            await client.signal(id, name, _value(await form_field(request, "value")))
+            flash = f"Sent the signal {name}."
         case "cancel":
             await client.cancel(id)
-            news = "Asked the run to cancel."
+            flash = "Asked the run to cancel."
         case _:
             await client.resume(id)
-            news = "Resumed the run."
-    return go_to(link("/workflows", run=id), news)
+            flash = "Resumed the run."
+    return redirect(link("/workflows", run=id), flash)
 
 
 def _value(json: str) -> Any:
@@ -96,6 +96,6 @@ def _value(json: str) -> Any:
 def _bar(step: StepInfo, run: RunInfo, end: datetime) -> Bar:
     whole = max((end - run.started).total_seconds(), 0.001)
     seconds = max(((step.finished or end) - step.started).total_seconds(), 0)
-    left = min(max(100 * (step.started - run.started).total_seconds() / whole, 0), 100 - _THINNEST)
-    width = min(max(100 * seconds / whole, _THINNEST), 100 - left)
+    left = min(max(100 * (step.started - run.started).total_seconds() / whole, 0), 100 - _MIN_WIDTH)
+    width = min(max(100 * seconds / whole, _MIN_WIDTH), 100 - left)
     return Bar(step, seconds, round(left, 2), round(width, 2))

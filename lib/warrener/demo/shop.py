@@ -27,7 +27,7 @@ BUGS: list[tuple[Callable[[], object], int, int]] = [
 ]
 
 
-def trade() -> None:
+def main() -> None:
     sentry_sdk.init(auto_enabling_integrations=False)
     for bug, times, customers in BUGS:
         for occurrence in range(times):
@@ -40,4 +40,4 @@ def trade() -> None:
 
 
 if __name__ == "__main__":
-    trade()
+    main()

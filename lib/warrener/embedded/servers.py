@@ -25,38 +25,38 @@ class EmbeddedError(WarrenerError):
 
 
 @dataclass(frozen=True)
-class Servers:
+class EmbeddedServers:
     settings: dict[str, str]  # every setting that holds a server's address
-    _host: Process
+    _process: Process
     _log: Path
 
-    async def outlive(self, work: Awaitable[None]) -> None:
-        """Wait for `work`. Should the servers die first, cancel it and raise EmbeddedError."""
+    async def run_while_alive(self, work: Awaitable[None]) -> None:
+        """Wait for `work`. If the servers stop first, cancel it and raise EmbeddedError."""
         working = asyncio.ensure_future(work)
-        dying: asyncio.Future[Any] = asyncio.create_task(self._host.wait())
+        exiting: asyncio.Future[Any] = asyncio.create_task(self._process.wait())
         try:
-            done, _ = await asyncio.wait([working, dying], return_when=asyncio.FIRST_COMPLETED)
+            done, _ = await asyncio.wait([working, exiting], return_when=asyncio.FIRST_COMPLETED)
         finally:
             working.cancel()
-            dying.cancel()
-            await asyncio.gather(working, dying, return_exceptions=True)
+            exiting.cancel()
+            await asyncio.gather(working, exiting, return_exceptions=True)
         if working not in done:
             raise _failure("stopped", self._log)
         working.result()
 
 
 @asynccontextmanager
-async def embedded_servers(directory: Path) -> AsyncIterator[Servers]:
+async def embedded_servers(directory: Path) -> AsyncIterator[EmbeddedServers]:
     """Run the servers on loopback. Documents and queued tasks are kept in `directory`."""
     for module in ("secantus", "fakeredis"):  # only the servers' processes import them
         if not find_spec(module):
             raise extras.missing(module, "embedded")
     directory = directory.resolve()
     log = directory / "servers.log"
-    with _sole_use_of(directory):
-        host = await _start_host(directory, log)
+    with _lock_directory(directory):
+        process = await _start(directory, log)
         try:
-            mongo_port, redis_port = await _ports(host, log)
+            mongo_port, redis_port = await _ports(process, log)
             mongo_url = f"mongodb://127.0.0.1:{mongo_port}/hawk-dev"
             settings = {
                 "REGISTRY_URL": f"memory://{directory / 'queues.db'}",
@@ -67,13 +67,13 @@ async def embedded_servers(directory: Path) -> AsyncIterator[Servers]:
                 # fakeredis polls every connection in a thread, so idle ones cost CPU.
                 "REDIS_URL": f"redis://127.0.0.1:{redis_port}?max_connections=16",
             }
-            yield Servers(settings, host, log)
+            yield EmbeddedServers(settings, process, log)
         finally:
-            await _stop(host)
+            await _stop(process)
 
 
 @contextmanager
-def _sole_use_of(directory: Path) -> Iterator[None]:
+def _lock_directory(directory: Path) -> Iterator[None]:
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         (directory / ".gitignore").write_text("*\n")
@@ -91,37 +91,37 @@ def _sole_use_of(directory: Path) -> Iterator[None]:
         yield
 
 
-async def _start_host(directory: Path, log: Path) -> Process:
+async def _start(directory: Path, log: Path) -> Process:
     with log.open("wb") as output:
         return await asyncio.create_subprocess_exec(
             # -P keeps the fleet's own files from shadowing the modules that the servers import.
-            *(sys.executable, "-P", "-m", "warrener.embedded.host", directory),
+            *(sys.executable, "-P", "-m", "warrener.embedded.process", directory),
             stdin=PIPE,
             stdout=PIPE,
             stderr=output,
-            start_new_session=True,  # Ctrl-C must not reach them: draining workers need them
+            start_new_session=True,  # Draining workers still need the servers after Ctrl-C.
         )
 
 
-async def _ports(host: Process, log: Path) -> list[int]:
-    assert host.stdout
+async def _ports(process: Process, log: Path) -> list[int]:
+    assert process.stdout
     with suppress(TimeoutError):
-        if line := await asyncio.wait_for(host.stdout.readline(), _START_SECONDS):
+        if line := await asyncio.wait_for(process.stdout.readline(), _START_SECONDS):
             return [int(port) for port in line.split()]
     raise _failure("did not start", log)
 
 
-async def _stop(host: Process) -> None:
-    assert host.stdin
-    host.stdin.close()
+async def _stop(process: Process) -> None:
+    assert process.stdin
+    process.stdin.close()
     try:
         with suppress(TimeoutError):
-            await asyncio.wait_for(host.wait(), _STOP_SECONDS)
+            await asyncio.wait_for(process.wait(), _STOP_SECONDS)
     finally:
-        if host.returncode != 0:  # it hangs or was killed, and may have left SecantusDB behind
+        if process.returncode != 0:  # It hung or was killed, so SecantusDB may still be running.
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(host.pid, signal.SIGKILL)
-    await host.wait()
+                os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()
 
 
 def _failure(what: str, log: Path) -> EmbeddedError:

@@ -11,11 +11,11 @@ from warrener.env import DEV_SETTINGS, Env, read_env_file
 SECRETS = ("EVENT_SECRET", "JWT_SECRET")
 
 
-def stand_in_secrets(root: Path) -> dict[str, str]:
-    """Return the secrets that the fleet lacks. They are kept, or groups would split on restart."""
+def generated_secrets(root: Path) -> dict[str, str]:
+    """Return the secrets that the fleet lacks. They are saved, since grouping depends on them."""
     path = root / DEV_SETTINGS.with_name("secrets.env")
     if not path.exists():
-        with _replacing(path, {name: secrets.token_hex(32) for name in SECRETS}):
+        with _write_locked(path, {name: secrets.token_hex(32) for name in SECRETS}):
             pass
     layers = [Env.load(root), *map(read_env_file, root.glob("workers/*/.env"))]
     return {
@@ -26,10 +26,10 @@ def stand_in_secrets(root: Path) -> dict[str, str]:
 
 
 @contextmanager
-def announced(root: Path, settings: Mapping[str, str]) -> Iterator[None]:
+def publish_settings(root: Path, settings: Mapping[str, str]) -> Iterator[None]:
     """Make `settings` a layer of every `Env.load(root)`, for as long as this process lives."""
     path = root / DEV_SETTINGS
-    with _replacing(path, settings):
+    with _write_locked(path, settings):
         try:
             yield
         finally:
@@ -37,8 +37,8 @@ def announced(root: Path, settings: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _replacing(path: Path, settings: Mapping[str, str]) -> Iterator[None]:
-    """Write a file that appears whole and already locked, and hold the lock."""
+def _write_locked(path: Path, settings: Mapping[str, str]) -> Iterator[None]:
+    """Write a settings file atomically, and hold its lock from before it appears."""
     draft = path.with_suffix(".draft")
     draft.touch(mode=0o600)
     with draft.open("w") as file:

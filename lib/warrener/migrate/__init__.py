@@ -1,6 +1,6 @@
 """Applying and reverting a fleet's `migrations/*.py`."""
 
-from warrener.migrate.files import MigrationError, create
-from warrener.migrate.runner import Migrator, Status
+from warrener.migrate.files import MigrationError, create_migration
+from warrener.migrate.migrator import MigrationStatus, Migrator
 
-__all__ = ["MigrationError", "Migrator", "Status", "create"]
+__all__ = ["MigrationError", "MigrationStatus", "Migrator", "create_migration"]

@@ -1,15 +1,14 @@
 """Migration files: finding, loading, running and creating them."""
 
-import importlib.util
 import inspect
 import re
-import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from warrener._util.imports import add_import_paths, import_file
 from warrener.db import Database
 from warrener.errors import WarrenerError
 from warrener.masking import mask_text
@@ -38,22 +37,17 @@ class MigrationError(WarrenerError):
 
 def find(root: Path) -> dict[str, Path]:
     """Return the fleet's migrations by name, in the order in which they apply."""
-    paths = sorted((root / FOLDER).glob("[!_.]*.py"), key=_numbers_by_value)
+    paths = sorted((root / FOLDER).glob("[!_.]*.py"), key=_natural_order)
     return {path.stem: path for path in paths}
 
 
 def load(path: Path, direction: Literal["up", "down"]) -> Callable[[Database], Awaitable[None]]:
-    """Return the file's `up` or `down`, whose failures are then MigrationErrors."""
-    root = path.parents[1]
-    # Like a worker, a migration may import from its fleet's root and lib/.
-    sys.path += [each for each in map(str, (root, root / "lib")) if each not in sys.path]
-    spec = importlib.util.spec_from_file_location(f"{FOLDER}.{path.stem}", path)
-    assert spec and spec.loader
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    """Return the file's `up` or `down`, wrapped so that it raises `MigrationError`."""
+    add_import_paths(path.parents[1])
     try:
-        spec.loader.exec_module(module)
+        module = import_file(f"{FOLDER}.{path.stem}", path)
     except (Exception, SystemExit) as error:
-        raise MigrationError(f"Cannot load {_failure(path, error)}") from error
+        raise MigrationError(f"Cannot load {_describe_failure(path, error)}") from error
     step = getattr(module, direction, None)
     if not inspect.iscoroutinefunction(step):
         raise MigrationError(f"{FOLDER}/{path.name} needs `async def {direction}(db)`.")
@@ -64,7 +58,7 @@ def load(path: Path, direction: Literal["up", "down"]) -> Callable[[Database], A
         except (Exception, SystemExit) as error:
             state = "pending" if direction == "up" else "applied"
             raise MigrationError(
-                f"Failed in {_failure(path, error)}\n"
+                f"Failed in {_describe_failure(path, error)}\n"
                 f"It still counts as {state}, and what it changed before failing stays. "
                 f"Fix it and run `migrate {direction}` again."
             ) from error
@@ -72,7 +66,7 @@ def load(path: Path, direction: Literal["up", "down"]) -> Callable[[Database], A
     return run
 
 
-def create(root: Path, name: str) -> Path:
+def create_migration(root: Path, name: str) -> Path:
     """Write an empty migration that is named after the current time and `name`."""
     words = "_".join(re.findall(r"\w+", name.removesuffix(".py").lower()))
     if not 0 < len(words) <= _LONGEST_NAME:
@@ -89,13 +83,13 @@ def create(root: Path, name: str) -> Path:
     return path
 
 
-def _numbers_by_value(path: Path) -> list[str | int]:
+def _natural_order(path: Path) -> list[str | int]:
     """Sort 2_b before 10_a."""
     parts = re.split(r"([0-9]+)", path.stem)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def _failure(path: Path, error: BaseException) -> str:
+def _describe_failure(path: Path, error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
     cause = mask_text(f"{type(error).__name__}: {error}")

@@ -1,7 +1,7 @@
 """The lock that lets one process migrate at a time.
 
-Its holder keeps raising a counter. Another takes it over once it has watched that counter stand
-still for a whole lease, so no two machines' clocks are ever compared.
+The holder keeps incrementing a counter. A waiting process takes the lock once the counter has not
+changed for a whole lease. No two machines' clocks are ever compared.
 """
 
 import asyncio
@@ -23,17 +23,17 @@ COLLECTION = "warrener_migration_lock"
 _ID = {"_id": "lock"}
 
 
-class Lock:
+class MigrationLock:
     def __init__(self, env: Env, setting: str, report: Callable[[str], None]) -> None:
         self._env = env
         self._setting = setting
         self._report = report
         self._lease = env.number("MIGRATE_LOCK_SECONDS", 15, minimum=1)
-        self._ours = {**_ID, "token": uuid.uuid4().hex}
+        self._owned = {**_ID, "token": uuid.uuid4().hex}
 
     @asynccontextmanager
     async def held(self, mongo: Mongo) -> AsyncIterator[None]:
-        """Wait for the lock. Should it be lost, the block is cancelled with a MigrationError."""
+        """Wait for the lock. If it is lost, the block is cancelled with a MigrationError."""
         await self._acquire(self._collection(mongo))
         loop, released = asyncio.get_running_loop(), threading.Event()
 
@@ -41,14 +41,14 @@ class Lock:
             if not released.is_set():
                 block.reschedule(0)
 
-        def keep() -> None:
+        def keep_renewing() -> None:
             if not asyncio.run(self._renew_until(released)) and not released.is_set():
                 loop.call_soon_threadsafe(interrupt)
 
         try:
             async with asyncio.timeout(None) as block:
-                # In a thread, so that a migration that blocks the loop still keeps its lock.
-                threading.Thread(target=keep, name="migration-lock", daemon=True).start()
+                # A thread renews the lock, since a migration may block the event loop.
+                threading.Thread(target=keep_renewing, name="migration-lock", daemon=True).start()
                 yield
         except TimeoutError:
             if block.expired():
@@ -56,8 +56,8 @@ class Lock:
             raise
         finally:
             released.set()
-            with suppress(PyMongoError):  # unrenewed, it frees by itself
-                await self._collection(mongo).delete_one(self._ours)
+            with suppress(PyMongoError):  # If this fails, the lease expires.
+                await self._collection(mongo).delete_one(self._owned)
 
     async def confirm(self, mongo: Mongo) -> None:
         """Raise unless the lock is still ours."""
@@ -69,7 +69,7 @@ class Lock:
 
     async def _acquire(self, locks: Collection) -> None:
         holder = f"process {os.getpid()} on {socket.gethostname()}"
-        document = {**self._ours, "holder": holder, "beat": 0}
+        document = {**self._owned, "holder": holder, "beat": 0}
         seen, unchanged_since = None, 0.0
         while True:
             current = await locks.find_one(_ID)
@@ -89,14 +89,14 @@ class Lock:
             await asyncio.sleep(0.2)
 
     async def _renew(self, mongo: Mongo) -> bool:
-        result = await self._collection(mongo).update_one(self._ours, {"$inc": {"beat": 1}})
+        result = await self._collection(mongo).update_one(self._owned, {"$inc": {"beat": 1}})
         return result.matched_count == 1
 
     async def _renew_until(self, released: threading.Event) -> bool:
         """Return False as soon as the lock turns out to be lost."""
         async with Mongo(self._env) as mongo:  # a client belongs to one loop
             while not released.wait(self._lease / 5):
-                with suppress(PyMongoError):  # the next beat may get through
+                with suppress(PyMongoError):  # The next renewal may succeed.
                     if not await self._renew(mongo):
                         return False
         return True

@@ -1,7 +1,6 @@
 """Finding workers by their folders' names, and loading them."""
 
 import difflib
-import importlib.util
 import os
 import sys
 import traceback
@@ -11,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 import warrener
+from warrener._util.imports import add_import_paths, import_file
 from warrener.env import Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import how_to_install
@@ -32,43 +32,43 @@ class Fleet:
         self.root = root.resolve()
         self._folders = _folders_in(self.root / "workers")
         self._bundled = {
-            name: path for name, path in _folders_in(BUNDLED).items() if _is_code(path)
+            name: path for name, path in _folders_in(BUNDLED).items() if _is_package(path)
         }
 
     def names(self) -> list[str]:
-        """Its own workers, and the bundled ones that it has a `.env` for."""
+        """List the fleet's own workers, and the bundled ones that it has a `.env` for."""
         return [
             folder.name
             for name, folder in self._folders.items()
-            if _is_code(folder) or (name in self._bundled and (folder / ".env").is_file())
+            if _is_package(folder) or (name in self._bundled and (folder / ".env").is_file())
         ]
 
     def bundled_names(self) -> list[str]:
-        """The bundled workers that `names` leaves out."""
-        own = {_plain(name) for name in self.names()}
+        """List the bundled workers that `names` leaves out."""
+        own = {_module_name(name) for name in self.names()}
         return [folder.name for name, folder in self._bundled.items() if name not in own]
 
     def source_of(self, name: str) -> Path:
-        for candidate in (_plain(name), _plain(name).removeprefix("hawk_worker_")):
+        for candidate in (_module_name(name), _module_name(name).removeprefix("hawk_worker_")):
             own = self._folders.get(candidate)
-            if own and _is_code(own):
+            if own and _is_package(own):
                 return own
             if own and any(own.glob("*.py")):
                 raise DefinitionError(f"{own} has no __init__.py, so it is not a worker yet")
             if candidate in self._bundled:
                 return self._bundled[candidate]
-        raise DefinitionError(self._unknown(name))
+        raise DefinitionError(self._unknown_worker_message(name))
 
-    def no_workers(self) -> str:
-        """Why `names` is empty, and what to do about it."""
+    def no_workers_message(self) -> str:
+        """Explain why `names` is empty, and what to do about it."""
         if (self.root / "workers").is_dir():
             return f"there are no workers in {self.root / 'workers'}. Add one: warrener new NAME"
-        return not_a_fleet(self.root)
+        return not_a_fleet_message(self.root)
 
     def load(self, name: str, *, export: bool = False) -> Worker[Any]:
-        """With `export`, its settings are in `os.environ` by the time its module is imported."""
+        """Make the worker. With `export`, its settings go into `os.environ` before its import."""
         source = self.source_of(name)
-        env = Env.load(self.root, self._folders.get(_plain(source.name)))
+        env = Env.load(self.root, self._folders.get(_module_name(source.name)))
         if export:
             os.environ.update(env)
         worker_class = self.load_class(name)
@@ -77,39 +77,37 @@ class Fleet:
         except SettingError:
             raise
         except Exception as error:
-            raise _failure(f"cannot make {worker_class.__name__}()", source, error) from None
+            raise _load_error(f"cannot make {worker_class.__name__}()", source, error) from None
 
     def load_class(self, name: str) -> type[Worker[Any]]:
         source = self.source_of(name)
-        for path in map(str, (self.root, self.root / "lib")):
-            if path not in sys.path:
-                sys.path.append(path)
+        add_import_paths(self.root)
         try:
             module = import_folder(source)
         except (Exception, SystemExit) as error:
-            raise _failure(f"cannot import the worker {source.name!r}", source, error) from None
+            raise _load_error(f"cannot import the worker {source.name!r}", source, error) from None
         worker_class = _worker_in(module, source)
         check_definition(worker_class)
         return worker_class
 
-    def _unknown(self, name: str) -> str:
+    def _unknown_worker_message(self, name: str) -> str:
         known = self.names() + self.bundled_names()
-        # Often a path or a type, such as workers/mail or billing/invoices.
+        # People often give a path or a type, such as workers/mail or billing/invoices.
         close = difflib.get_close_matches(Path(name).name, known, n=1)
         hint = f"Did you mean {close[0]!r}?" if close else f"There are: {', '.join(known)}."
         if (self.root / "workers").is_dir():
             return f"there is no worker {name!r} in {self.root / 'workers'}. {hint}"
-        return f"no bundled worker is called {name!r}, and {not_a_fleet(self.root)}"
+        return f"no bundled worker is called {name!r}, and {not_a_fleet_message(self.root)}"
 
 
-def not_a_fleet(directory: Path) -> str:
+def not_a_fleet_message(directory: Path) -> str:
     above = next((each for each in directory.parents if (each / "workers").is_dir()), None)
     advice = f"Run this in {above}" if above else "Go to your fleet, or make one: warrener init DIR"
     return f"{directory} has no workers/ folder. {advice}"
 
 
 def instantiate(worker_class: type[Worker[Any]], env: Env) -> Worker[Any]:
-    """A subclass may have an `__init__` that takes no settings and still reads `self.env`."""
+    """Set `env` before `__init__` runs, so that one that takes no arguments can read it."""
     worker = worker_class.__new__(worker_class)
     worker.env = Env(env, worker_class.defaults)
     worker.__init__()  # type: ignore[misc]
@@ -118,21 +116,21 @@ def instantiate(worker_class: type[Worker[Any]], env: Env) -> Worker[Any]:
 
 def _folders_in(directory: Path) -> dict[str, Path]:
     folders = sorted(path for path in directory.glob("[!._]*") if path.is_dir())
-    return {_plain(folder.name): folder for folder in folders}
+    return {_module_name(folder.name): folder for folder in folders}
 
 
-def _plain(name: str) -> str:
+def _module_name(name: str) -> str:
     return name.replace("-", "_")
 
 
-def _is_code(folder: Path) -> bool:
+def _is_package(folder: Path) -> bool:
     return (folder / "__init__.py").is_file()
 
 
 def import_folder(source: Path) -> ModuleType:
-    """As `workers.<name>`, which is also what the fleet's tests and producers import."""
-    name, file = f"workers.{_plain(source.name)}", str(source / "__init__.py")
-    if name in sys.modules and sys.modules[name].__file__ == file:
+    """Import a folder as `workers.<name>`, the name that the fleet's tests and producers use."""
+    name, file = f"workers.{_module_name(source.name)}", source / "__init__.py"
+    if name in sys.modules and sys.modules[name].__file__ == str(file):
         return sys.modules[name]
     for stale in [each for each in sys.modules if each.startswith(f"{name}.")]:
         del sys.modules[stale]
@@ -141,15 +139,8 @@ def import_folder(source: Path) -> ModuleType:
     except ModuleNotFoundError:
         parent = sys.modules["workers"] = ModuleType("workers")
         parent.__path__ = []
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    setattr(parent, _plain(source.name), module)
+    module = import_file(name, file)
+    setattr(parent, _module_name(source.name), module)
     return module
 
 
@@ -159,7 +150,7 @@ def _worker_in(module: ModuleType, source: Path) -> type[Worker[Any]]:
         for each in vars(module).values()
         if isinstance(each, type) and issubclass(each, Worker)
     }
-    # Not its bases, nor a worker that it imports only to send tasks to.
+    # Skip base classes, and workers that the module imports only to send tasks to.
     leaves = {each for each in classes if not any(each in other.__mro__[1:] for other in classes)}
     own = {each for each in leaves if f"{each.__module__}.".startswith(f"{module.__name__}.")}
     found = own or {each for each in leaves if hasattr(each, "type")}
@@ -171,7 +162,7 @@ def _worker_in(module: ModuleType, source: Path) -> type[Worker[Any]]:
     raise DefinitionError(f"{source} has several workers ({names}); give each its own folder")
 
 
-def _failure(what: str, source: Path, error: BaseException) -> DefinitionError:
+def _load_error(what: str, source: Path, error: BaseException) -> DefinitionError:
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).is_relative_to(source)]
     place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""

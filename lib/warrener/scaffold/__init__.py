@@ -4,8 +4,8 @@
 A wheel holds copies of them.
 """
 
-from warrener.scaffold.deploy import NotExtendedError
+from warrener.scaffold.deploy import DeployFileError
 from warrener.scaffold.fleet import create_fleet
 from warrener.scaffold.worker import create_worker
 
-__all__ = ["NotExtendedError", "create_fleet", "create_worker"]
+__all__ = ["DeployFileError", "create_fleet", "create_worker"]

@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 from warrener.errors import WarrenerError
 
-_YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+_YAML_KEYWORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
 
-class NotExtendedError(WarrenerError):
-    """A file no longer has the shape that it was given, so it was left as it is."""
+class DeployFileError(WarrenerError):
+    """A worker cannot safely be added to a deploy file, so the file was left unchanged."""
 
 
-class _Addition(NamedTuple):
+class _Insertion(NamedTuple):
     entry: str
-    place: int | None
-    """None if there is no safe one."""
+    offset: int | None
+    """Where to insert the entry. None if the file has no safe place for it."""
     name_is_taken: bool
 
 
-def _to_compose(text: str, name: str) -> _Addition:
-    key = f'"{name}"' if name in _YAML_WORDS else name
+def _to_compose(text: str, name: str) -> _Insertion:
+    key = f'"{name}"' if name in _YAML_KEYWORDS else name
     entry = (
         f"\n  {key}:\n"
         "    <<: *worker\n"
@@ -33,20 +33,20 @@ def _to_compose(text: str, name: str) -> _Addition:
     # From `services:`, if indented by two, to the last indented line before the next section.
     services = re.search(r"(?m)^services: *\n( *(#.*)?\n)*  \w.*\n(((#.*)?\n)* .*\n)*", text)
     if services is None:
-        return _Addition(entry, None, False)
+        return _Insertion(entry, None, False)
     before = text[: services.end()]
     anchored = all(re.search(rf"(?m)^[^#\n]*&{each}\s", before) for each in ("worker", "root-env"))
     taken = re.search(rf"""(?m)^  ["']?{name}["']?:""", services[0])
-    return _Addition(entry, services.end() if anchored else None, bool(taken))
+    return _Insertion(entry, services.end() if anchored else None, bool(taken))
 
 
-def _to_pm2(text: str, name: str) -> _Addition:
+def _to_pm2(text: str, name: str) -> _Insertion:
     apps = re.search(r"(?m)^const worker = (.*\n)+? *apps: \[\n(    \w+\(.*\),\n)*", text)
     taken = re.search(rf"""(?m)^ *(\w+\(|.*\bname: *)["']{name}["']""", text)
-    return _Addition(f'    worker("{name}"),\n', apps and apps.end(), bool(taken))
+    return _Insertion(f'    worker("{name}"),\n', apps and apps.end(), bool(taken))
 
 
-def _to_supervisor(text: str, name: str) -> _Addition:
+def _to_supervisor(text: str, name: str) -> _Insertion:
     entry = (
         f"\n[program:{name}]\n"
         f"command = warrener run {name}\n"
@@ -55,10 +55,10 @@ def _to_supervisor(text: str, name: str) -> _Addition:
         "stopwaitsecs = 40\n"
         "redirect_stderr = true\n"
     )
-    return _Addition(entry, len(text), bool(re.search(rf"(?m)^\[program:{name}\]", text)))
+    return _Insertion(entry, len(text), bool(re.search(rf"(?m)^\[program:{name}\]", text)))
 
 
-LISTS: dict[str, Callable[[str, str], _Addition]] = {
+DEPLOY_FILES: dict[str, Callable[[str, str], _Insertion]] = {
     "docker-compose.dev.yml": _to_compose,
     "docker-compose.prod.yml": _to_compose,
     "ecosystem.config.js": _to_pm2,
@@ -66,21 +66,21 @@ LISTS: dict[str, Callable[[str, str], _Addition]] = {
 }
 
 
-def enlist(path: Path, name: str) -> bool:
-    """Returns False if the fleet has no such file."""
+def add_worker_to(path: Path, name: str) -> bool:
+    """Add a worker to a deploy file. Return False if the file does not exist."""
     try:
         with path.open(encoding="utf-8", errors="surrogateescape") as file:
             text = file.read().removesuffix("\n") + "\n"
             newline = "\r\n" if file.newlines == "\r\n" else "\n"
-        entry, place, name_is_taken = LISTS[path.name](text, name)
+        entry, offset, name_is_taken = DEPLOY_FILES[path.name](text, name)
         if name_is_taken:
-            raise NotExtendedError(f"it already has an entry named {name}. Check what that runs.")
-        if place is None:
+            raise DeployFileError(f"it already has an entry named {name}. Check what that runs.")
+        if offset is None:
             by_hand = indent(entry.strip("\n"), "  ")
-            raise NotExtendedError(f"its layout has been changed. Add the like of:\n{by_hand}")
-        path.write_text(text[:place] + entry + text[place:], "utf-8", "surrogateescape", newline)
+            raise DeployFileError(f"its layout has been changed. Add something like:\n{by_hand}")
+        path.write_text(text[:offset] + entry + text[offset:], "utf-8", "surrogateescape", newline)
     except FileNotFoundError:
         return False
     except OSError as error:
-        raise NotExtendedError(error.strerror) from None
+        raise DeployFileError(error.strerror) from None
     return True

@@ -11,7 +11,7 @@ HERE = Path(__file__).parent
 
 
 def render(folder: str, /, **values: str) -> dict[str, str]:
-    """A folder of templates, by the names that they are written under."""
+    """Fill in a folder of templates, and return each text by its file name."""
     return {
         path.stem.replace("dot-", "."): Template(path.read_text("utf-8")).substitute(values)
         for path in sorted((HERE / "templates" / folder).glob("*.in"))

@@ -1,4 +1,4 @@
-"""A new fleet: Warrener's own deploy files, less what serves the tracker alone."""
+"""Creating a fleet from Warrener's own deploy files, with or without the tracker's parts."""
 
 import re
 import secrets
@@ -10,7 +10,7 @@ from warrener.scaffold.files import HERE, render, write_new
 
 _CHECKOUT = HERE / "checkout"
 
-_ALWAYS_THERE = "rabbitmq:|mongodb:|redis:|migrate:"
+_CORE_SERVICES = "rabbitmq:|mongodb:|redis:|migrate:"
 _IN_SERVICES = r"(?![\s\S]*^services:)"
 
 Edits = dict[str, list[tuple[str, str]]]
@@ -28,7 +28,7 @@ _FOR_ANY_FLEET: Edits = {
 }
 _WITHOUT_TRACKER: Edits = {
     "docker-compose.[dp]*.yml": [
-        (rf"\n(  #.*\n)*  (?!{_ALWAYS_THERE})[\w-]+:\n(    .*\n)+{_IN_SERVICES}", ""),
+        (rf"\n(  #.*\n)*  (?!{_CORE_SERVICES})[\w-]+:\n(    .*\n)+{_IN_SERVICES}", ""),
         (r"^  (EVENT_SECRET|MONGO_\w+_URI):.*\n", ""),
         (r" Only the collector's .*", ""),
     ],
@@ -91,5 +91,5 @@ def _tracker_files() -> dict[str, str]:
 
 
 def _with_secrets(example: str) -> str:
-    # Hex, so that a password can stand in a URL as it is.
+    # Hex, so that a password needs no escaping in a URL.
     return re.sub(r"(?m)^\w+=$", lambda empty: empty[0] + secrets.token_hex(24), example)

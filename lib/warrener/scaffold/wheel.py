@@ -1,7 +1,7 @@
 """The running Warrener, packed as a wheel for a new fleet to keep.
 
-It is not on PyPI, where its name could be anyone's, and a path to a checkout would reach neither
-a colleague's machine nor a Docker build.
+Warrener is not on PyPI, so anyone could publish under its name there. A path to a checkout would
+not work on a colleague's machine or in a Docker build.
 """
 
 import csv
@@ -20,7 +20,7 @@ _FORMAT = b"Wheel-Version: 1.0\nGenerator: warrener\nRoot-Is-Purelib: true\nTag:
 
 
 def pack() -> tuple[str, bytes]:
-    """The wheel's file name and its content."""
+    """Return the wheel's file name and its content."""
     installed = distribution("warrener")
     name = f"warrener-{installed.version}"
     info = f"{name}.dist-info"
@@ -41,14 +41,14 @@ def pack() -> tuple[str, bytes]:
 def _files_in(source: Path, prefix: str) -> dict[str, bytes]:
     files = {}
     for folder, folders, names in os.walk(source, followlinks=True):
-        folders[:] = sorted(each for each in folders if _belongs(each))
-        for path in (Path(folder, each) for each in sorted(names) if _belongs(each)):
+        folders[:] = sorted(each for each in folders if _is_packed(each))
+        for path in (Path(folder, each) for each in sorted(names) if _is_packed(each)):
             files[f"{prefix}/{path.relative_to(source)}"] = path.read_bytes()
     return files
 
 
-def _belongs(name: str) -> bool:
-    """A checkout may hold a developer's secrets, in files such as `.env`."""
+def _is_packed(name: str) -> bool:
+    """Leave out tests, caches and hidden files. A `.env` may hold a developer's secrets."""
     hidden = name.startswith(".") and name != ".env.example"
     return not hidden and name not in ("tests", "__pycache__")
 

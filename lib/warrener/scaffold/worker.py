@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from warrener.errors import WarrenerError
-from warrener.runtime.discovery import not_a_fleet
+from warrener.runtime.discovery import not_a_fleet_message
 from warrener.scaffold.files import render, write_new
 
 
 def create_worker(root: Path, name: str) -> str:
-    """Returns the name of its folder, which Python can import."""
+    """Write the worker's files, and return its folder's name, which is a valid module name."""
     folder = name.replace("-", "_")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", folder) or keyword.iskeyword(folder):
         raise WarrenerError(
@@ -19,7 +19,7 @@ def create_worker(root: Path, name: str) -> str:
         )
     workers = root / "workers"
     if not workers.is_dir():
-        raise WarrenerError(not_a_fleet(root))
+        raise WarrenerError(not_a_fleet_message(root))
     for existing in workers.iterdir():
         if existing.name.replace("-", "_") == folder:
             raise WarrenerError(f"{existing} is already there. Choose another name.")

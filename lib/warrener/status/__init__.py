@@ -1,7 +1,7 @@
-"""Seeing and steering a fleet. The command line and the dashboard both come here."""
+"""Reading a fleet's status and pausing its workers, for the command line and the dashboard."""
 
-from warrener.status.figures import FleetStatus, WorkerStatus
+from warrener.status.model import FleetStatus, WorkerStatus
 from warrener.status.pausing import pause, resume
-from warrener.status.survey import Survey
+from warrener.status.reader import StatusReader
 
-__all__ = ["FleetStatus", "Survey", "WorkerStatus", "pause", "resume"]
+__all__ = ["FleetStatus", "StatusReader", "WorkerStatus", "pause", "resume"]

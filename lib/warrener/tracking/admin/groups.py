@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from bson import ObjectId
@@ -22,6 +22,12 @@ GroupStatus = Literal["open", "regressed", "resolved", "ignored"]
 Mark = Literal["resolved", "ignored"]
 
 NEEDING_ATTENTION: tuple[GroupStatus, ...] = ("open", "regressed")
+STATUS_FILTERS: dict[str, tuple[GroupStatus, ...]] = {
+    "open": NEEDING_ATTENTION,
+    "resolved": ("resolved",),
+    "ignored": ("ignored",),
+    "all": get_args(GroupStatus),
+}
 SHORT_ID = 8
 
 _HASH_PREFIX = re.compile(r"[0-9a-f]{4,64}")

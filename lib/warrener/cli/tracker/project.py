@@ -7,9 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from warrener.cli import project_patterns, project_rules
-from warrener.cli.common import AsJson, console, one_line, plural, print_json, table
-from warrener.cli.tracker import Period, ProjectName, read_project, with_database, with_project
+from warrener._util.text import plural
+from warrener.cli.common import AsJson, console, one_line, print_json, table
+from warrener.cli.tracker import patterns, rules
+from warrener.cli.tracker.common import (
+    Period,
+    ProjectName,
+    read_project,
+    with_database,
+    with_project,
+)
 from warrener.env import Env
 from warrener.errors import WarrenerError
 
@@ -19,8 +26,8 @@ if TYPE_CHECKING:
 app = typer.Typer(
     help="Projects of the error tracker, their alerts and their grouping.", no_args_is_help=True
 )
-app.add_typer(project_rules.app, name="rule")
-app.add_typer(project_patterns.app, name="pattern")
+app.add_typer(rules.app, name="rule")
+app.add_typer(patterns.app, name="pattern")
 
 
 @app.command()
@@ -58,7 +65,7 @@ def list_(as_json: AsJson = False) -> None:
     if not projects:
         return typer.echo("There is no project yet. Make one: warrener project create NAME")
     rows = (
-        (p["id"], p["name"], p["enabledRules"], p["patterns"], _rate_in_words(p["rate"]))
+        (p["id"], p["name"], p["enabledRules"], p["patterns"], _describe_rate(p["rate"]))
         for p in projects
     )
     console().print(table(["Id", "Name", "Rules", "Patterns", "Limit"], rows, wrap=["Name"]))
@@ -114,5 +121,5 @@ def _summary(project: Project) -> dict[str, Any]:
     }
 
 
-def _rate_in_words(rate: dict[str, int] | None) -> str:
+def _describe_rate(rate: dict[str, int] | None) -> str:
     return f"{rate['events']:,} in {rate['seconds']:,} s" if rate else "-"

@@ -29,17 +29,17 @@ def main(directory: Path) -> None:
         mongo = _start_secantus(directory, port, lock.fileno())
         try:
             while not _is_listening(port):
-                if _must_end(mongo, wait=0.05):
+                if _should_exit(mongo, wait=0.05):
                     return
             print(port, redis.server_address[1], flush=True)
-            while not _must_end(mongo, wait=0.5):
+            while not _should_exit(mongo, wait=0.5):
                 pass
         finally:
             _stop(mongo)
 
 
 def _start_secantus(directory: Path, port: int, lock: int) -> subprocess.Popen[bytes]:
-    # Without a file of ours it would look for one in the home directory and in /etc.
+    # Without this file, SecantusDB would look for one in the home directory and in /etc.
     config = directory / "secantusd.toml"
     config.touch()
     command = [
@@ -50,7 +50,7 @@ def _start_secantus(directory: Path, port: int, lock: int) -> subprocess.Popen[b
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, pass_fds=[lock])
 
 
-def _must_end(mongo: subprocess.Popen[bytes], wait: float) -> bool:
+def _should_exit(mongo: subprocess.Popen[bytes], wait: float) -> bool:
     input_closed, _, _ = select([sys.stdin], [], [], wait)
     return bool(input_closed) or mongo.poll() is not None
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from warrener.cli.common import AsJson, Limit, one_line, print_json
-from warrener.cli.tracker import with_database
+from warrener.cli.tracker.common import with_database
 
 if TYPE_CHECKING:
     from warrener.db import Mongo
-    from warrener.tracking.admin.groups import Group, GroupStatus, Mark
+    from warrener.tracking.admin.groups import Group, Mark
     from warrener.tracking.cleanup import Payload
     from warrener.tracking.projects import Project
 
 
-class Shown(StrEnum):
+class StatusFilter(StrEnum):
     open = "open"
     resolved = "resolved"
     ignored = "ignored"
@@ -25,7 +25,7 @@ class Shown(StrEnum):
 
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="As `list` shows them.")]
-OneProject = Annotated[
+ProjectFilter = Annotated[
     str | None, typer.Option("--project", "-p", help="Only this project, by name or id.")
 ]
 
@@ -35,33 +35,26 @@ app = typer.Typer(help="See the tracked errors; resolve or ignore them.", no_arg
 @app.command("list")
 def list_(
     search: Annotated[str, typer.Argument(help="Only titles with these words in them.")] = "",
-    status: Shown = Shown.open,
+    status: StatusFilter = StatusFilter.open,
     limit: Limit = 20,
-    project: OneProject = None,
+    project: ProjectFilter = None,
     as_json: AsJson = False,
 ) -> None:
     """List errors, the most recently seen first."""
-    from warrener.cli.errors_view import print_groups
+    from warrener.cli.tracker.errors_view import print_groups
     from warrener.tracking.admin import browse, groups
-
-    statuses: dict[Shown, tuple[GroupStatus, ...]] = {
-        Shown.open: groups.NEEDING_ATTENTION,
-        Shown.resolved: ("resolved",),
-        Shown.ignored: ("ignored",),
-        Shown.all: get_args(groups.GroupStatus),
-    }
 
     async def find(db: Mongo) -> list[Group]:
         projects = await _projects(db, project)
         return await browse.list_groups(
-            db, projects, statuses=statuses[status], search=search, limit=limit + 1
+            db, projects, statuses=groups.STATUS_FILTERS[status], search=search, limit=limit + 1
         )
 
     found = with_database(find)
     if as_json:
         return print_json(found[:limit])
     if not found:
-        kind = "errors" if status is Shown.all else f"{status} errors"
+        kind = "errors" if status is StatusFilter.all else f"{status} errors"
         return typer.echo(f"No {kind} match." if search else f"No {kind}.")
     print_groups(found[:limit], more=len(found) > limit)
 
@@ -70,13 +63,13 @@ def list_(
 def show(
     id: Annotated[str, typer.Argument(help="As `list` shows it.")],
     first: Annotated[bool, typer.Option("--first", help="Its first occurrence.")] = False,
-    project: OneProject = None,
+    project: ProjectFilter = None,
     as_json: AsJson = False,
 ) -> None:
     """Show an error's latest occurrence: its frames, breadcrumbs and context."""
     import msgspec
 
-    from warrener.cli.errors_view import print_occurrence
+    from warrener.cli.tracker.errors_view import print_occurrence
     from warrener.tracking.admin.groups import choose_group, read_occurrence
 
     async def read(db: Mongo) -> tuple[Group, Payload]:
@@ -90,19 +83,19 @@ def show(
 
 
 @app.command()
-def resolve(ids: Ids, project: OneProject = None, as_json: AsJson = False) -> None:
+def resolve(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> None:
     """Mark errors as fixed. One that comes back is listed again, as regressed."""
     _mark(ids, "resolved", project, as_json)
 
 
 @app.command()
-def ignore(ids: Ids, project: OneProject = None, as_json: AsJson = False) -> None:
+def ignore(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> None:
     """Hide errors and stop their alerts. They are still counted."""
     _mark(ids, "ignored", project, as_json)
 
 
 @app.command()
-def reopen(ids: Ids, project: OneProject = None, as_json: AsJson = False) -> None:
+def reopen(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> None:
     """Undo `resolve` or `ignore`."""
     _mark(ids, None, project, as_json)
 
@@ -112,7 +105,8 @@ def _mark(ids: list[str], mark: Mark | None, project: str | None, as_json: bool)
 
     async def mark_all(db: Mongo) -> list[Group]:
         projects = await _projects(db, project)
-        chosen = [await choose_group(db, projects, id) for id in ids]  # one wrong id marks none
+        # Every id is looked up first, so that one wrong id changes nothing.
+        chosen = [await choose_group(db, projects, id) for id in ids]
         return [await mark_group(db, group, mark) for group in chosen]
 
     marked = with_database(mark_all)

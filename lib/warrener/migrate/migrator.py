@@ -15,13 +15,13 @@ from warrener.env import Env
 from warrener.masking import mask_text
 from warrener.migrate import files
 from warrener.migrate.files import MigrationError
-from warrener.migrate.lock import Lock
+from warrener.migrate.lock import MigrationLock
 
 SETTING = "MONGO_EVENTS_DATABASE_URI"
 LOG = "warrener_migrations"  # of {_id: name, position, applied_at}
 
 
-class Status(msgspec.Struct):
+class MigrationStatus(msgspec.Struct):
     name: str
     state: Literal["applied", "pending", "missing"]  # missing: applied, but its file is gone
     applied_at: datetime | None = None
@@ -36,24 +36,24 @@ class Migrator:
         self._folder = root / files.FOLDER
         self._paths = files.find(root)
         self._mongo = Mongo(env)
-        self._lock = Lock(env, SETTING, report)
+        self._lock = MigrationLock(env, SETTING, report)
 
     async def up(self) -> None:
         """Apply what is pending, in order, stopping at the first failure."""
         async with self._connected() as db, self._lock.held(self._mongo):
             log = await _read_log(db)
-            # All load before any runs, so a typo in the last does not leave a deploy half done.
+            # Load all before running any, so that a typo does not leave a deploy half done.
             pending = {
                 name: files.load(path, "up")
                 for name, path in self._paths.items()
                 if name not in log
             }
-            last = max((entry["position"] for entry in log.values()), default=0)
+            last = max((record["position"] for record in log.values()), default=0)
             for position, (name, step) in enumerate(pending.items(), last + 1):
                 await step(db)
                 await self._lock.confirm(self._mongo)
-                entry = {"_id": name, "position": position, "applied_at": datetime.now(UTC)}
-                await db[LOG].insert_one(entry)
+                record = {"_id": name, "position": position, "applied_at": datetime.now(UTC)}
+                await db[LOG].insert_one(record)
                 self._report(f"Applied {name}")
         if not self._paths:
             self._report(f"There are no migrations in {self._folder}")
@@ -77,19 +77,21 @@ class Migrator:
             await db[LOG].delete_one({"_id": name})
             self._report(f"Reverted {name}")
 
-    async def status(self) -> list[Status]:
-        """List the applied migrations in the order of their applying, then the pending ones."""
+    async def status(self) -> list[MigrationStatus]:
+        """List the applied migrations in the order they were applied, then the pending ones."""
         async with self._connected() as db:
             log = await _read_log(db)
         applied = [
-            Status(
+            MigrationStatus(
                 name,
                 "applied" if name in self._paths else "missing",
-                entry["applied_at"].replace(tzinfo=UTC),
+                record["applied_at"].replace(tzinfo=UTC),
             )
-            for name, entry in log.items()
+            for name, record in log.items()
         ]
-        return applied + [Status(name, "pending") for name in self._paths if name not in log]
+        return applied + [
+            MigrationStatus(name, "pending") for name in self._paths if name not in log
+        ]
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[Database]:
@@ -120,4 +122,4 @@ class Migrator:
 
 
 async def _read_log(db: Database) -> dict[str, Document]:
-    return {entry["_id"]: entry async for entry in db[LOG].find().sort("position")}
+    return {record["_id"]: record async for record in db[LOG].find().sort("position")}

@@ -8,7 +8,14 @@ from ipaddress import ip_address
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from warrener.dashboard.pages import FORM_KEY, SIGNED_IN, field, go_to, problem, render
+from warrener.dashboard.responses import (
+    CSRF_TOKEN,
+    SIGNED_IN,
+    form_field,
+    redirect,
+    render,
+    render_problem,
+)
 from warrener.env import Env
 from warrener.errors import SettingError
 
@@ -16,7 +23,7 @@ _SESSION = "warrener_session"
 _SHORTEST_TOKEN = 16
 
 
-class Guard:
+class AccessControl:
     def __init__(self, env: Env, host: str) -> None:
         self._token = env.get("DASHBOARD_TOKEN") or None
         names = (env.get("DASHBOARD_HOSTS") or "").lower().replace(",", " ").split()
@@ -29,13 +36,13 @@ class Guard:
         if self._token is not None and len(self._token) < _SHORTEST_TOKEN:
             raise SettingError(f"DASHBOARD_TOKEN needs at least {_SHORTEST_TOKEN} characters")
         self._names = {host.lower(), *names}
-        # Derived from the token, they hold across restarts and replicas, and end when it changes.
+        # Both derive from the token, so they are valid on every replica until it changes.
         secret = _bytes(self._token or secrets.token_hex())
         self._session = hmac.new(secret, b"session", "sha256").hexdigest()
-        self._form_key = hmac.new(secret, b"form", "sha256").hexdigest()
+        self._csrf_token = hmac.new(secret, b"form", "sha256").hexdigest()
 
     @web.middleware
-    async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def check_request(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if not self._is_our_host(request):
             raise web.HTTPMisdirectedRequest(
                 text="The dashboard is not known by this name. Add it to DASHBOARD_HOSTS.\n"
@@ -47,30 +54,30 @@ class Guard:
             return await handler(request)
         if self._token is not None and not _same(request.cookies.get(_SESSION, ""), self._session):
             return render(request, "login", status=401, next="/" if acts else request.path_qs)
-        request[FORM_KEY], request[SIGNED_IN] = self._form_key, self._token is not None
-        if acts and not _same(await field(request, "key"), self._form_key):
+        request[CSRF_TOKEN], request[SIGNED_IN] = self._csrf_token, self._token is not None
+        if acts and not _same(await form_field(request, "key"), self._csrf_token):
             advice = "Nothing was changed. Go back and try again."
-            return problem(request, 403, "That form is out of date", advice)
+            return render_problem(request, 403, "That form is out of date", advice)
         return await handler(request)
 
     async def log_in(self, request: web.Request) -> web.Response:
-        if request.method != "POST":  # a refused sign-in leaves this address in the browser
-            return go_to("/")
-        next = await field(request, "next")
-        if self._token is not None and not _same(await field(request, "token"), self._token):
+        if request.method != "POST":  # The browser stays at this address after a failed sign-in.
+            return redirect("/")
+        next = await form_field(request, "next")
+        if self._token is not None and not _same(await form_field(request, "token"), self._token):
             return render(request, "login", status=401, next=next, refused=True)
-        response = go_to(next)
+        response = redirect(next)
         secure = request.headers.get("Origin", "").startswith("https:")
         response.set_cookie(_SESSION, self._session, httponly=True, samesite="Lax", secure=secure)
         return response
 
     async def log_out(self, _request: web.Request) -> web.Response:
-        response = go_to("/")
+        response = redirect("/")
         response.del_cookie(_SESSION)
         return response
 
     def _is_our_host(self, request: web.Request) -> bool:
-        """Another site can point its own name at our address, but its name then shows here."""
+        """Prevent DNS rebinding, where another site points its name at our address."""
         with suppress(ValueError):
             name = request.url.host or ""
             own_address = request.get_extra_info("sockname", ("",))[0]

@@ -1,4 +1,4 @@
-"""Answering a request: with a page, with a move to another, or with what went wrong."""
+"""Responses: pages, redirects and explanations of failures."""
 
 import asyncio
 import re
@@ -7,18 +7,18 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from jinja2 import Environment, PackageLoader
+from jinja2 import ChoiceLoader, Environment, PackageLoader
 from pymongo.errors import OperationFailure, PyMongoError
 
 from warrener.dashboard import formats
 from warrener.errors import BrokerError, WarrenerError
 from warrener.masking import mask_text
 
-FORM_KEY = web.RequestKey("form_key", str)
+CSRF_TOKEN = web.RequestKey("csrf_token", str)
 SIGNED_IN = web.RequestKey("signed_in", bool)
 
-_NEWS = "warrener_news"
-_PATIENCE = 20  # seconds
+_FLASH_COOKIE = "warrener_flash"
+_TIMEOUT = 20  # seconds
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -29,7 +29,9 @@ _HEADERS = {
 }
 
 _templates = Environment(
-    loader=PackageLoader("warrener.dashboard"),
+    loader=ChoiceLoader(
+        [PackageLoader("warrener.dashboard"), PackageLoader("warrener.dashboard.tracker")]
+    ),
     autoescape=True,
     auto_reload=False,
     trim_blocks=True,
@@ -40,24 +42,24 @@ _templates.globals.update(link=formats.link, masked=mask_text)
 
 
 def render(request: web.Request, name: str, /, status: int = 200, **values: Any) -> web.Response:
-    news = unquote(request.cookies.get(_NEWS, ""))
+    flash = unquote(request.cookies.get(_FLASH_COOKIE, ""))
     html = _templates.get_template(f"{name}.html").render(
         section=request.path.split("/")[1] or "fleet",
         here=request.rel_url.raw_path_qs,
-        form_key=request.get(FORM_KEY),
+        csrf_token=request.get(CSRF_TOKEN),
         signed_in=request.get(SIGNED_IN),
-        news=news,
+        flash=flash,
         **values,
     )
     body = html.encode(errors="replace")  # a task's text may hold half of a surrogate pair
     response = web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
-    if news:
-        response.del_cookie(_NEWS)
+    if flash:
+        response.del_cookie(_FLASH_COOKIE)
     return response
 
 
-def problem(request: web.Request, status: int, title: str, advice: str) -> web.Response:
-    retry = status > 500 and request.method == "GET"  # an action is never repeated unasked
+def render_problem(request: web.Request, status: int, title: str, advice: str) -> web.Response:
+    retry = status > 500 and request.method == "GET"  # An action is never retried.
     back = request.headers.get("Referer", "").partition(request.host)[2]
     if request.method == "GET" or not _OWN_PATH.fullmatch(back):
         back = ""
@@ -66,18 +68,18 @@ def problem(request: web.Request, status: int, title: str, advice: str) -> web.R
     )
 
 
-def go_to(path: str, news: str = "") -> web.Response:
-    """`news` is shown once, on the page that comes next. A path that is not ours leads home."""
+def redirect(path: str, flash: str = "") -> web.Response:
+    """Redirect to `path`, or to / if it is not local. `flash` is shown once, on the next page."""
     response = web.Response(
         status=303, headers={"Location": path if _OWN_PATH.fullmatch(path) else "/"}
     )
-    if news:
-        said = quote(news[:300], errors="replace")
-        response.set_cookie(_NEWS, said, max_age=30, httponly=True, samesite="Strict")
+    if flash:
+        value = quote(flash[:300], errors="replace")
+        response.set_cookie(_FLASH_COOKIE, value, max_age=30, httponly=True, samesite="Strict")
     return response
 
 
-async def field(request: web.Request, name: str) -> str:
+async def form_field(request: web.Request, name: str) -> str:
     try:
         value = (await request.post()).get(name, "")
     except (ValueError, LookupError):
@@ -94,25 +96,27 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
 @web.middleware
 async def explain_failures(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             return await handler(request)
     except web.HTTPNotFound:
-        return problem(request, 404, "There is no such page", "It may have been removed since.")
+        return render_problem(
+            request, 404, "There is no such page", "It may have been removed since."
+        )
     except web.HTTPMethodNotAllowed:
-        return problem(request, 405, "This address is for a button", "Nothing was changed.")
+        return render_problem(request, 405, "This address is for a button", "Nothing was changed.")
     except TimeoutError:
-        advice = f"A server that this page reads gave no answer in {_PATIENCE} seconds."
-        return problem(request, 504, "That took too long", advice)
+        advice = f"A server that this page reads gave no answer in {_TIMEOUT} seconds."
+        return render_problem(request, 504, "That took too long", advice)
     except BrokerError as error:
-        return problem(request, 503, "The broker is out of reach", _sentence(error))
+        return render_problem(request, 503, "The broker is out of reach", _sentence(error))
     except OperationFailure as error:
         reason = (error.details or {}).get("errmsg", error.code)
-        return problem(request, 502, "MongoDB refused", _sentence(reason))
+        return render_problem(request, 502, "MongoDB refused", _sentence(reason))
     except PyMongoError:
         advice = "This page reads from it. Check MONGO_URL, or run `warrener dev` in the fleet."
-        return problem(request, 503, "MongoDB is out of reach", advice)
+        return render_problem(request, 503, "MongoDB is out of reach", advice)
     except WarrenerError as error:
-        return problem(request, 400, "That cannot be done", _sentence(error))
+        return render_problem(request, 400, "That cannot be done", _sentence(error))
 
 
 def _sentence(words: object) -> str:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warrener.cli.common import AsJson, console, plural, print_json, table
-from warrener.cli.tracker import Period, ProjectName, read_project, with_project
+from warrener._util.text import plural
+from warrener.cli.common import AsJson, console, print_json, table
+from warrener.cli.tracker.common import Period, ProjectName, read_project, with_project
 from warrener.errors import WarrenerError
 
 if TYPE_CHECKING:
@@ -29,10 +30,12 @@ def add(
     threshold: Annotated[
         int | None, typer.Option(min=1, help="Alert when an error is seen this often.")
     ] = None,
-    per: Annotated[Period | None, typer.Option(help="The threshold's period: an hour.")] = None,
+    per: Annotated[
+        Period | None, typer.Option(help="The threshold's period. Default: hour.")
+    ] = None,
     including: Annotated[
         list[str] | None,
-        typer.Option(metavar="WORD", help="Only titles with one of these, in this case."),
+        typer.Option(metavar="WORD", help="Only titles with one of these; case matters."),
     ] = None,
     excluding: Annotated[
         list[str] | None, typer.Option(metavar="WORD", help="No title with one of these.")
@@ -63,7 +66,7 @@ def add(
 
 @app.command("list")
 def list_(project: ProjectName = None, as_json: AsJson = False) -> None:
-    """List the rules. Of a URL only the host is shown."""
+    """List the rules. URLs are cut to their host."""
     from warrener.tracking.admin.rules import list_rules
 
     rules = list_rules(read_project(project))
@@ -77,13 +80,13 @@ def list_(project: ProjectName = None, as_json: AsJson = False) -> None:
 @app.command()
 def enable(id: Id, project: ProjectName = None) -> None:
     """Send a rule's alerts again."""
-    _switch(id, project, enabled=True)
+    _set_enabled(id, project, enabled=True)
 
 
 @app.command()
 def disable(id: Id, project: ProjectName = None) -> None:
     """Keep a rule, but send none of its alerts."""
-    _switch(id, project, enabled=False)
+    _set_enabled(id, project, enabled=False)
 
 
 @app.command()
@@ -95,7 +98,7 @@ def remove(id: Id, project: ProjectName = None) -> None:
     typer.echo("Removed the rule.")
 
 
-def _switch(id: str, project: str | None, enabled: bool) -> None:
+def _set_enabled(id: str, project: str | None, enabled: bool) -> None:
     from warrener.tracking.admin.rules import enable_rule
 
     _print([with_project(project, lambda db, chosen: enable_rule(db, chosen, id, enabled))])

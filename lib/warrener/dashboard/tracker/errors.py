@@ -1,29 +1,22 @@
 """Tracked errors: a project's groups, and one group in full."""
 
 import asyncio
-from typing import get_args
 
 from aiohttp import web
 from bson import ObjectId
 from bson.errors import InvalidId
 
 from warrener.dashboard.backend import BACKEND
-from warrener.dashboard.pages import field, go_to, render
+from warrener.dashboard.responses import form_field, redirect, render
 from warrener.db import Mongo
 from warrener.errors import WarrenerError
 from warrener.tracking.admin import browse, groups
-from warrener.tracking.admin.groups import Group, GroupStatus, Mark
+from warrener.tracking.admin.groups import STATUS_FILTERS, Group, Mark
 from warrener.tracking.admin.projects import project_names
 from warrener.tracking.projects import Project, find_project
 
 routes = web.RouteTableDef()
 
-_TABS: dict[str, tuple[GroupStatus, ...]] = {
-    "open": groups.NEEDING_ATTENTION,
-    "resolved": ("resolved",),
-    "ignored": ("ignored",),
-    "all": get_args(GroupStatus),
-}
 _MARKS: dict[str, Mark | None] = {"resolve": "resolved", "ignore": "ignored", "reopen": None}
 _LONGEST_SEARCH = 200
 _CHART_DAYS = 30
@@ -37,17 +30,19 @@ async def list_groups(request: web.Request) -> web.Response:
         return render(request, "no_projects")
     project = await _project(db, query.get("project") or next(iter(names)))
     tab, search = query.get("status") or "open", " ".join(query.get("q", "").split())
-    if tab not in _TABS:
+    if tab not in STATUS_FILTERS:
         raise web.HTTPNotFound
     if len(search) > _LONGEST_SEARCH or not search.isprintable():
         raise WarrenerError(f"a search is up to {_LONGEST_SEARCH} printable characters")
-    page = await browse.browse_groups(db, project, _TABS[tab], search, _place(query.get("after")))
+    page = await browse.browse_groups(
+        db, project, STATUS_FILTERS[tab], search, _cursor(query.get("after"))
+    )
     return render(
         request,
         "errors",
         projects=names,
         project=project.id,
-        tabs=_TABS,
+        tabs=STATUS_FILTERS,
         tab=tab,
         search=search,
         page=page,
@@ -83,14 +78,14 @@ async def show_group(request: web.Request) -> web.Response:
 async def mark_group(request: web.Request) -> web.Response:
     db, mark = request.app[BACKEND].db, _MARKS[request.match_info["action"]]
     group = await groups.mark_group(db, await _group(db, request), mark)
-    news = f"{(mark or 'reopened').capitalize()}: {group.title[:100]}"
-    return go_to(await field(request, "back"), news)
+    flash = f"{(mark or 'reopened').capitalize()}: {group.title[:100]}"
+    return redirect(await form_field(request, "back"), flash)
 
 
 @routes.get("/project/{project:[0-9a-f]+}/event/{group:[0-9a-f]+}/{rest:.*}")
 async def follow_alert(request: web.Request) -> web.Response:
-    """The links in alerts have the form of Hawk's."""
-    return go_to("/errors/{project}/{group}".format_map(request.match_info))
+    """Alerts link to errors with Hawk's paths, so redirect those to ours."""
+    return redirect("/errors/{project}/{group}".format_map(request.match_info))
 
 
 async def _group(db: Mongo, request: web.Request) -> Group:
@@ -114,7 +109,7 @@ def _object_id(text: str | None) -> ObjectId | None:
         raise web.HTTPNotFound from None
 
 
-def _place(text: str | None) -> browse.Cursor | None:
+def _cursor(text: str | None) -> browse.Cursor | None:
     if not text:
         return None
     try:

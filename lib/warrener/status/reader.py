@@ -1,4 +1,4 @@
-"""Asks the broker and the running processes how a fleet is doing."""
+"""Reading a fleet's status from the broker and the running processes."""
 
 import asyncio
 from collections import Counter
@@ -15,52 +15,52 @@ from warrener.errors import BrokerError, WarrenerError
 from warrener.protocol import queues
 from warrener.runtime.monitoring.control import Report, is_paused
 from warrener.runtime.scheduler import last_tick_key
-from warrener.status.figures import FleetStatus, ScheduleStatus, WorkerStatus
-from warrener.status.pausing import observable
-from warrener.status.roll_call import RollCall
-from warrener.status.roster import Declared, read_roster
+from warrener.status.declared import DeclaredWorker, declared_workers
+from warrener.status.model import FleetStatus, ScheduleStatus, WorkerStatus
+from warrener.status.pausing import require_observable
+from warrener.status.ping import Ping
 from warrener.stores.resources import Resources
 from warrener.transports import open_transport
 
-_TIME_FOR_STRANGERS = 0.1  # seconds that a first survey gives to types that it does not know
-_PATIENCE = 3  # seconds for a roll call, or for a store that only adds detail
-_PATIENCE_WITH_BROKER = 15
+_DISCOVERY_WAIT = 0.1  # seconds that the first read waits for workers outside this fleet
+_DETAIL_TIMEOUT = 3  # seconds for a ping, or for a store that only adds detail
+_BROKER_TIMEOUT = 15
 
 
-class Survey:
-    """Of the fleet's own workers, any that answer, and `types`. It may be taken again and again."""
+class StatusReader:
+    """Reports on the fleet's workers, on any others that answer a ping, and on `types`."""
 
     def __init__(self, root: Path, env: Env, types: Iterable[str] = ()) -> None:
         self.transport = open_transport(env)
-        self._broker = observable(self.transport)
+        self._broker = require_observable(self.transport)
         self._stores = Resources(env, "status")
-        self._roster, self._roster_warnings = read_roster(root)
+        self._declared, self._load_warnings = declared_workers(root)
         for type in map(queues.check_type, types):
-            self._roster.setdefault(type, Declared(type)).expected = True
-        self._listening = Background()
+            self._declared.setdefault(type, DeclaredWorker(type)).expected = True
+        self._pings = Background()
         self._consumers: dict[str, int] = {}
-        self._answers: Counter[str] = Counter()
-        """By type, the consumers and the answers at the last roll call that ran to its end."""
-        self._has_called = False
+        self._replies: Counter[str] = Counter()
+        """Both are by type, as of the last ping that ran to its end."""
+        self._has_pinged = False
 
-    async def take(self) -> FleetStatus:
-        warnings = list(self._roster_warnings)
+    async def read(self) -> FleetStatus:
+        warnings = list(self._load_warnings)
         try:
-            async with asyncio.timeout(_PATIENCE_WITH_BROKER):
+            async with asyncio.timeout(_BROKER_TIMEOUT):
                 await self._broker.connect()
-                workers = await self._call_and_count(warnings)
+                workers = await self._ping_and_count(warnings)
         except TimeoutError:
             raise BrokerError("the broker (REGISTRY_URL) is not answering") from None
-        workers = [worker for worker in workers if self._matters(worker)]
+        workers = [worker for worker in workers if self._is_listed(worker)]
         await asyncio.gather(
-            self._count_lines(workers, warnings), self._find_last_runs(workers, warnings)
+            self._count_ordered(workers, warnings), self._find_last_runs(workers, warnings)
         )
         for worker in workers:
-            worker.sum_up()
+            worker.summarize()
         return FleetStatus(workers, [*warnings])
 
     async def close(self) -> None:
-        await self._listening.finish()
+        await self._pings.finish()
         await asyncio.gather(self.transport.close(), self._stores.close())
 
     async def __aenter__(self) -> Self:
@@ -69,63 +69,68 @@ class Survey:
     async def __aexit__(self, *_error: object) -> None:
         await self.close()
 
-    async def _call_and_count(self, warnings: list[str]) -> list[WorkerStatus]:
-        """Return once all whom we expect have answered. The roll call goes on for latecomers."""
-        call = RollCall(self.transport)
+    async def _ping_and_count(self, warnings: list[str]) -> list[WorkerStatus]:
+        """Return once every expected process has replied. The ping still listens for others."""
+        ping = Ping(self.transport)
         counted: dict[tuple[str, bool], WorkerStatus] = {}
-        self._listening.start(self._hear_out(call, counted, warnings))
-        earliest = monotonic() + (0 if self._has_called else _TIME_FOR_STRANGERS)
+        self._pings.start(self._run_ping(ping, counted, warnings))
+        earliest = monotonic() + (0 if self._has_pinged else _DISCOVERY_WAIT)
         while True:
-            call.news.clear()
-            self._enrol(call)
-            wanted = sorted((each.type, each.ordered) for each in self._roster.values())
+            ping.changed.clear()
+            self._remember_types(ping)
+            wanted = sorted((each.type, each.ordered) for each in self._declared.values())
             if uncounted := [each for each in wanted if each not in counted]:
                 counts = await asyncio.gather(*(self._count(*each) for each in uncounted))
                 counted.update(zip(uncounted, counts, strict=True))
             elif (wait := earliest - monotonic()) > 0:
                 await asyncio.sleep(wait)
-            elif call.is_over or self._have_answered(call, [counted[each] for each in wanted]):
+            elif ping.is_over or self._all_replied(ping, [counted[each] for each in wanted]):
                 break
             else:
-                await call.news.wait()
+                await ping.changed.wait()
         workers = [counted[each] for each in wanted]
-        reports = sorted(call.reports.values(), key=lambda report: (report.host, report.pid))
+        reports = sorted(ping.reports.values(), key=lambda report: (report.host, report.pid))
         for worker in workers:
             worker.processes = [each for each in reports if each.type == worker.type]
-            worker.schedule = _schedule_of(self._roster[worker.type], worker.processes)
+            worker.schedule = _schedule_of(self._declared[worker.type], worker.processes)
         return workers
 
-    async def _hear_out(
-        self, call: RollCall, counted: dict[tuple[str, bool], WorkerStatus], warnings: list[str]
+    async def _run_ping(
+        self, ping: Ping, counted: dict[tuple[str, bool], WorkerStatus], warnings: list[str]
     ) -> None:
-        failure = "Processes are not shown: the broker took no roll call. Has it an alarm?"
+        failure = "Processes are not shown: the broker did not accept a ping. Check it for alarms."
         async with _optional(failure, warnings):
-            await call.run()
-            self._enrol(call)
+            await ping.run()
+            self._remember_types(ping)
             self._consumers = {worker.type: worker.consumers for worker in counted.values()}
-            self._answers, self._has_called = call.answers(), True
+            self._replies, self._has_pinged = ping.replies(), True
 
-    def _enrol(self, call: RollCall) -> None:
-        for report in call.reports.values():  # remembered, so that it is still listed if it dies
-            declared = self._roster.setdefault(report.type, Declared(report.type))
+    def _remember_types(self, ping: Ping) -> None:
+        """Remember each type that replied, so that it is still listed after its processes die."""
+        for report in ping.reports.values():
+            declared = self._declared.setdefault(report.type, DeclaredWorker(report.type))
             declared.expected, declared.ordered = True, report.ordered
 
-    def _have_answered(self, call: RollCall, workers: list[WorkerStatus]) -> bool:
-        """Consumers tell how many to expect, but a paused process is none and Hawk's is silent."""
-        if not self._has_called and (
+    def _all_replied(self, ping: Ping, workers: list[WorkerStatus]) -> bool:
+        """Whether every process that is expected to reply has done so.
+
+        A paused process replies but is not a consumer, and a Hawk worker consumes but never
+        replies. So the last ping says what to expect, unless the consumer count has changed.
+        """
+        if not self._has_pinged and (
             any(each.paused for each in workers) or not any(each.consumers for each in workers)
         ):
             return False
-        expected = self._answers.copy()
+        expected = self._replies.copy()
         for worker in workers:
             if worker.consumers != self._consumers.get(worker.type, 0):
                 expected[worker.type] = max(expected[worker.type], worker.consumers)
-        return call.is_sent and call.answers() >= expected
+        return ping.is_sent and ping.replies() >= expected
 
     async def _count(self, type: str, ordered: bool) -> WorkerStatus:
         worker, count = WorkerStatus(type=type), self.transport.count
         found = await self._broker.inspect(type)
-        if found is None and not self._roster[type].expected:
+        if found is None and not self._declared[type].expected:
             return worker
         worker.ready, worker.consumers = found or (0, 0)
         worker.paused = await is_paused(self.transport, type)
@@ -139,8 +144,8 @@ class Survey:
             worker.delayed += await self._broker.count_delayed(consumed)
         return worker
 
-    async def _count_lines(self, workers: list[WorkerStatus], warnings: list[str]) -> None:
-        ordered = [worker for worker in workers if self._roster[worker.type].ordered]
+    async def _count_ordered(self, workers: list[WorkerStatus], warnings: list[str]) -> None:
+        ordered = [worker for worker in workers if self._declared[worker.type].ordered]
         for worker in ordered:
             worker.in_line = None
         async with _optional("Tasks in line are not counted: MongoDB did not answer.", warnings):
@@ -155,12 +160,12 @@ class Survey:
                     key = last_tick_key(worker.type)
                     worker.schedule.last_run = await self._stores.redis().zscore(key, "last")
 
-    def _matters(self, worker: WorkerStatus) -> bool:
+    def _is_listed(self, worker: WorkerStatus) -> bool:
         in_use = worker.consumers or worker.waiting or worker.stashed or worker.paused
-        return bool(in_use or self._roster[worker.type].expected)
+        return bool(in_use or self._declared[worker.type].expected)
 
 
-def _schedule_of(declared: Declared, reports: list[Report]) -> ScheduleStatus | None:
+def _schedule_of(declared: DeclaredWorker, reports: list[Report]) -> ScheduleStatus | None:
     for report in reports:
         if report.schedule is not None:
             return ScheduleStatus(report.schedule, report.next_run)
@@ -172,9 +177,9 @@ def _schedule_of(declared: Declared, reports: list[Report]) -> ScheduleStatus | 
 
 @asynccontextmanager
 async def _optional(warning: str, warnings: list[str]) -> AsyncIterator[None]:
-    """For a part that the rest is worth having without, whichever way it fails."""
+    """Turn a failure or a timeout into a warning, since the rest of the status is still useful."""
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_DETAIL_TIMEOUT):
             yield
     except WarrenerError as error:
         warnings.append(f"{warning.partition(':')[0]}: {error}")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from warrener.cli.common import run
+from warrener.cli.common import run_async
 from warrener.env import Env
 from warrener.extras import needing
 
@@ -20,4 +20,4 @@ def collector(host: Host = HOST, port: Port = PORT) -> None:
     with needing("tracker"):
         from warrener.tracking.collector import serve
 
-    run(serve(Env.load(Path.cwd()), host, port))
+    run_async(serve(Env.load(Path.cwd()), host, port))

@@ -28,41 +28,41 @@ from warrener.tracking.tokens import dsn_of
 WORKERS = ("sentry", "default", "grouper", "notifier", "webhook")
 LOOPBACK = "127.0.0.1"
 THRESHOLD = 20
-PATIENCE = 90  # seconds
+TIMEOUT = 90  # seconds
 
 
 async def demonstrate(root: Path) -> None:
     configure_logging({"LOG_LEVEL": "error"})
-    async with AsyncExitStack() as running:
+    async with AsyncExitStack() as stack:
         print("Starting the embedded servers, in a temporary directory.")
-        servers = await running.enter_async_context(embedded_servers(root))
+        servers = await stack.enter_async_context(embedded_servers(root))
         settings = Env(
             servers.settings | {"EVENT_SECRET": token_hex(32), "WEBHOOK_ALLOWED_HOSTS": LOOPBACK}
         )
-        db = await running.enter_async_context(Mongo(settings))
-        receiver, alerts = await running.enter_async_context(_receiving())
+        db = await stack.enter_async_context(Mongo(settings))
+        receiver, alerts = await stack.enter_async_context(_webhook_receiver())
 
         print(f"Starting the collector and the workers: {', '.join(WORKERS)}.")
-        collector = await running.enter_async_context(collecting(settings, LOOPBACK, 0))
+        collector = await stack.enter_async_context(collecting(settings, LOOPBACK, 0))
         for name in WORKERS:
-            await running.enter_async_context(Fleet(root).load_class(name)(env=settings))
+            await stack.enter_async_context(Fleet(root).load_class(name)(env=settings))
 
         print(f"Making a project that alerts when an error is seen {THRESHOLD} times in an hour.")
         project = await create_project(db, "shop")
         await add_rule(db, project, {"webhook": receiver}, threshold=THRESHOLD)
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(TIMEOUT):
                 sent = await _run_shop(str(dsn_of(project.document["token"], collector)))
                 print(f"A shop reported {sent} exceptions with sentry-sdk. They form these groups:")
-                await _print_groups(db, await _groups_once_counted(db, project, sent))
+                await _print_groups(db, await _wait_for_groups(db, project, sent))
                 _print_alert(receiver, await alerts.get())
         except TimeoutError:
-            raise WarrenerError(f"the demo has not finished in {PATIENCE} s") from None
+            raise WarrenerError(f"the demo has not finished in {TIMEOUT} s") from None
 
 
 @asynccontextmanager
-async def _receiving() -> AsyncIterator[tuple[str, asyncio.Queue[Any]]]:
-    """A webhook's other end: its URL, and what has been posted to it."""
+async def _webhook_receiver() -> AsyncIterator[tuple[str, asyncio.Queue[Any]]]:
+    """Serve a webhook, and yield its URL and a queue of what is posted to it."""
     alerts: asyncio.Queue[Any] = asyncio.Queue()
 
     async def receive(request: web.BaseRequest) -> web.Response:
@@ -89,7 +89,7 @@ async def _run_shop(dsn: str) -> int:
     return sum(times for _, times, _ in shop.BUGS)
 
 
-async def _groups_once_counted(db: Mongo, project: Project, expected: int) -> list[Group]:
+async def _wait_for_groups(db: Mongo, project: Project, expected: int) -> list[Group]:
     while True:
         groups = await list_groups(db, [project])
         if sum(group.count for group in groups) == expected:

@@ -1,4 +1,4 @@
-"""What a survey finds. Times are Unix seconds."""
+"""The status of a fleet and of its workers. Times are Unix seconds."""
 
 from itertools import zip_longest
 from typing import Literal
@@ -23,17 +23,17 @@ class WorkerStatus(msgspec.Struct, rename="camel", kw_only=True):
     state: State = "stopped"
     paused: bool = False
     consumers: int = 0
-    """As the broker counts them, so with those that do not answer a roll call."""
+    """The broker's count, which includes consumers that do not answer a ping."""
     ready: int = 0
     running: int = 0
     delayed: int = 0
     suspects: int = 0
     in_line: int | None = 0
-    """Ordered tasks behind another of their key. None if MongoDB did not say."""
+    """Ordered tasks that wait for an earlier one with their key. None if MongoDB is down."""
     stashed: int = 0
     rate: float = 0
     recent_failures: int = 0
-    """Retries and stashings in the last five minutes."""
+    """How many tasks were retried or stashed in the last five minutes."""
     schedule: ScheduleStatus | None = None
     processes: list[Report] = []
 
@@ -54,8 +54,8 @@ class WorkerStatus(msgspec.Struct, rename="camel", kw_only=True):
     def failed_history(self) -> list[int]:
         return add_histories([each.failed_history for each in self.processes])
 
-    def sum_up(self) -> None:
-        """Derive the rest from the counts and the processes' reports."""
+    def summarize(self) -> None:
+        """Work out the state and the totals from the counts and the processes' reports."""
         self.running = sum(each.running for each in self.processes)
         self.rate = round(sum(each.rate for each in self.processes), 2)
         self.recent_failures = sum(self.failed_history)
@@ -72,9 +72,9 @@ class WorkerStatus(msgspec.Struct, rename="camel", kw_only=True):
 class FleetStatus(msgspec.Struct):
     workers: list[WorkerStatus]
     warnings: list[str]
-    """What could not be found out, and why."""
+    """Which figures are missing, and why."""
 
 
 def add_histories(histories: list[list[int]]) -> list[int]:
-    """They all end now, and began at different times."""
+    """Sum histories of different lengths, aligned at their latest samples."""
     return [sum(step) for step in zip_longest(*map(reversed, histories), fillvalue=0)][::-1]

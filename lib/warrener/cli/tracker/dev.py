@@ -12,8 +12,8 @@ from warrener.tracking.tokens import dsn_of
 
 
 @asynccontextmanager
-async def tracking(env: Env, host: str, port: int) -> AsyncIterator[dict[str, str]]:
-    """Run the collector, and give what an SDK needs to reach the first project, by label."""
+async def run_collector(env: Env, host: str, port: int) -> AsyncIterator[dict[str, str]]:
+    """Run the collector, and yield an SDK's settings for the first project, by label."""
     configure_logging(env)
     async with Mongo(env) as db:
         project, *_ = await list_projects(db) or [await create_project(db, "dev")]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from warrener.cli.common import AsJson, console, print_json, table
-from warrener.cli.tracker import ProjectName, read_project, with_project
+from warrener.cli.tracker.common import ProjectName, read_project, with_project
 from warrener.extras import needing
 
 app = typer.Typer(help="Patterns that put different titles in one group.", no_args_is_help=True)
@@ -21,7 +21,7 @@ def add(
     with needing("tracker"):
         from warrener.tracking.admin.patterns import add_pattern
 
-    added = _shown(with_project(project, lambda db, chosen: add_pattern(db, chosen, pattern)))
+    added = _summary(with_project(project, lambda db, chosen: add_pattern(db, chosen, pattern)))
     print_json(added) if as_json else _print([added])
 
 
@@ -31,7 +31,7 @@ def list_(project: ProjectName = None, as_json: AsJson = False) -> None:
     with needing("tracker"):
         from warrener.tracking.admin.patterns import PATTERNS
 
-    patterns = [_shown(entry) for entry in PATTERNS.of(read_project(project))]
+    patterns = [_summary(entry) for entry in PATTERNS.of(read_project(project))]
     if as_json:
         return print_json(patterns)
     if not patterns:
@@ -51,7 +51,7 @@ def remove(
     typer.echo("Removed the pattern.")
 
 
-def _shown(entry: dict[str, Any]) -> dict[str, str]:
+def _summary(entry: dict[str, Any]) -> dict[str, str]:
     return {"id": str(entry.get("_id")), "pattern": str(entry.get("pattern"))}
 
 

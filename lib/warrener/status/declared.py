@@ -1,6 +1,6 @@
 """The types that a fleet's folders declare, so that a worker is listed with no process alive.
 
-They are read from the source. A worker is imported only for what its source does not spell out.
+Types are parsed from the source. A worker is imported only if that is not enough.
 """
 
 import ast
@@ -14,7 +14,7 @@ from warrener.options import Schedule
 from warrener.runtime.discovery import Fleet
 
 
-class Declared(msgspec.Struct):
+class DeclaredWorker(msgspec.Struct):
     type: str
     ordered: bool = False
     schedule: Schedule | None = None
@@ -22,46 +22,46 @@ class Declared(msgspec.Struct):
     """False for a bundled worker that the fleet may never have run."""
 
 
-def read_roster(root: Path) -> tuple[dict[str, Declared], list[str]]:
-    """The workers by type, and a warning for each folder whose type cannot be told."""
-    fleet, roster, warnings = Fleet(root), {}, []
+def declared_workers(root: Path) -> tuple[dict[str, DeclaredWorker], list[str]]:
+    """Return the workers by type, and a warning for each folder whose type is unknown."""
+    fleet, workers, warnings = Fleet(root), {}, []
     own = fleet.names()
     for name in (*fleet.bundled_names(), *own):
         try:
             for declared in _declared_by(fleet, name):
                 declared.expected = name in own
-                roster[declared.type] = declared
+                workers[declared.type] = declared
         except WarrenerError as error:
             if name in own:
                 warnings.append(f"{name} is listed only while it runs: {error}")
-    return roster, warnings
+    return workers, warnings
 
 
-def _declared_by(fleet: Fleet, name: str) -> list[Declared]:
+def _declared_by(fleet: Fleet, name: str) -> list[DeclaredWorker]:
     members = _class_members(fleet.source_of(name))
     types = [
         node.value
         for node in members.get("type", ())
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
-    spelt_out = [Declared(types[0], "order_by" in members)] if len(types) == 1 else []
-    if spelt_out and not members.keys() & {"schedule", "queues"}:
-        return spelt_out
+    literal = [DeclaredWorker(types[0], "order_by" in members)] if len(types) == 1 else []
+    if literal and not members.keys() & {"schedule", "queues"}:
+        return literal
     try:
         worker = fleet.load_class(name)
     except WarrenerError:
-        if spelt_out:
-            return spelt_out
+        if literal:
+            return literal
         raise
     ordered = worker.order_by is not None
     return [
-        Declared(type, ordered, worker.schedule if type == worker.type else None)
+        DeclaredWorker(type, ordered, worker.schedule if type == worker.type else None)
         for type in worker.queues()
     ]
 
 
 def _class_members(folder: Path) -> dict[str, list[ast.AST | None]]:
-    """What the folder's worker classes define, by name."""
+    """Return what the folder's worker classes define, by name."""
     members: dict[str, list[ast.AST | None]] = {}
     for file in folder.glob("*.py"):
         with suppress(SyntaxError, ValueError, OSError):

@@ -1,23 +1,21 @@
-"""Tracked errors on a terminal. Whatever came from an event goes through `one_line`."""
+"""Tracked errors on a terminal. Text from an event is escaped with `one_line`."""
 
-import time
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from warrener.cli.common import console, one_line, plural, print_fields, show_json, table
+from warrener._util.text import ago, date, plural, shorten
+from warrener.cli.common import console, one_line, print_fields, show_json, table
 from warrener.tracking.admin.groups import SHORT_ID, Group
 from warrener.tracking.cleanup import Payload, as_text
 
-_TITLE_IN_A_LIST = 160
+_LONGEST_LINE = 160
 _FRAMES_WITH_SOURCE = 3
 _LINES_AROUND = 2
 _LAST_BREADCRUMBS = 10
-_UNITS = {"d": 86400, "h": 3600, "min": 60, "s": 1}
 
 
 def print_groups(groups: list[Group], more: bool) -> None:
@@ -27,8 +25,8 @@ def print_groups(groups: list[Group], more: bool) -> None:
         "Status": [group.status for group in groups],
         "Count": [f"{group.count:,}" for group in groups],
         "Users": [f"{group.users:,}" for group in groups],
-        "Last seen": [_ago(group.last_seen) for group in groups],
-        "Title": [_shortened(group.title) for group in groups],
+        "Last seen": [ago(group.last_seen) for group in groups],
+        "Title": [shorten(group.title, _LONGEST_LINE) for group in groups],
     }
     if len({group.project_id for group in groups}) == 1:
         del columns["Project"]
@@ -64,8 +62,8 @@ def _fields(group: Group, payload: Payload) -> dict[str, Any]:
         "Project": group.project,
         "Status": group.status,
         "Seen": f"{plural(group.count, 'time')}, by {plural(group.users, 'known user')}",
-        "First": f"{_date(group.first_seen)} ({_ago(group.first_seen)})",
-        "Last": f"{_date(group.last_seen)} ({_ago(group.last_seen)})",
+        "First": f"{date(group.first_seen)} ({ago(group.first_seen)})",
+        "Last": f"{date(group.last_seen)} ({ago(group.last_seen)})",
         "Release": payload.get("release"),
         "User": payload.get("user"),
     }
@@ -91,7 +89,7 @@ def _frame(frame: Payload, in_full: bool) -> Iterator[Text]:
             code = one_line((row["content"] or "").expandtabs(4))
             yield Text(f"  {arrow} {number:>5}  {code}", style)
     for argument in frame.get("arguments") or ():
-        yield Text(f"    {one_line(_shortened(argument))}", "dim")
+        yield Text(f"    {one_line(shorten(argument, _LONGEST_LINE))}", "dim")
 
 
 def _breadcrumbs(crumbs: Any) -> Iterator[Text]:
@@ -99,21 +97,5 @@ def _breadcrumbs(crumbs: Any) -> Iterator[Text]:
         parts = [crumb]
         if isinstance(crumb, dict):
             parts = [crumb.get(name) for name in ("category", "message", "data")]
-        yield Text(one_line(_shortened("  ".join(as_text(part) for part in parts if part))))
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _TITLE_IN_A_LIST else text[: _TITLE_IN_A_LIST - 1] + "…"
-
-
-def _ago(moment: float) -> str:
-    elapsed = time.time() - moment
-    ages = (f"{elapsed // size:.0f} {unit} ago" for unit, size in _UNITS.items() if elapsed >= size)
-    return next(ages, "just now")
-
-
-def _date(moment: float) -> str:
-    try:
-        return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S} UTC"
-    except (ValueError, OverflowError, OSError):
-        return str(moment)
+        line = "  ".join(as_text(part) for part in parts if part)
+        yield Text(one_line(shorten(line, _LONGEST_LINE)))

@@ -1,0 +1,1 @@
+"""The error tracker's commands."""
