@@ -18,7 +18,7 @@ _PASSWORD_NAME = re.compile(
     r"|^(?:db|user|admin|root|smtp|e?mail|ftp|redis|mysql|pg|postgres|mongo|rabbitmq\w*)?pass$"
     r"|(?:pwd|secret|authorization|cookies?|(?:api|private|secret|access|ssh)key)$"
 )
-# These words also occur in prose ("Unexpected token: <"), where a colon does not make them names.
+# These words also occur in prose, as in "Unexpected token: <", so a colon after one is not enough.
 _OTHER_SECRET_NAME = re.compile(
     r"^(?:auth|bearer|session|card|pan|pin|ssn|cvv2?|cvc2?|cloudpaymentspublicid)$"
     r"|(?:token|jwt|dsn|secrets|credentials?|sessionid|sessid|sentrykey"
@@ -65,7 +65,7 @@ _LONE_VALUE = re.compile(r"""[^\s\\,}'":]++(?= ?(?:$|[\r\n\\,}'"]))""")
 _JOINED_VALUE = re.compile(  # not a URL, a line or a port
     r"""(?!//|[0-9]{1,5}\b)[^\s,}'"]++(?: (?!\w+:)[^\s,}'"]++)*+"""
 )
-# A passphrase is words too, so prose after "password: " stays only if all its words are these.
+# Text after "password: " may be a passphrase. It is kept only if it consists of these words.
 _VALIDATION_WORD = (
     "a|an|and|at|be|blank|can't|cannot|characters?|contain|denied|digits?|do|does|empty|expired"
     "|field|found|has|incorrect|invalid|is|least|letters?|long|lowercase|match|may|missing|most"
@@ -149,7 +149,7 @@ def _mask_object(fields: dict[Any, Any], depth: int) -> dict[Any, Any]:
         if secret and value is not None:
             masked[key] = FILTERED
         elif type(value) is str and len(value) <= _MAX_CACHED_LENGTH:
-            masked[key] = _mask_short_text(value)  # the commonest case, spared two calls
+            masked[key] = _mask_short_text(value)  # the commonest case, which saves two calls
         else:
             masked[key] = _mask(value, depth)
     if "value" in masked and _names_a_secret(fields.get("name", fields.get("key"))):

@@ -27,10 +27,10 @@ async def delete_expired(stored: ProjectCollections, cutoff: int) -> AsyncIterat
 async def _delete_if_inactive(
     stored: ProjectCollections, groups: list[Document], cutoff: int
 ) -> int:
-    """The order matters: `totalCount` was read before we look for daily rows.
+    """Delete the groups with no recent events. Their `totalCount` must have been read already.
 
-    A grouper writes the daily row first and `totalCount` last. So we see its row, or we find
-    the count changed, or it finds the group gone and stores the event as a new one.
+    A grouper writes the daily row first and `totalCount` last. So either we see its row, or we find
+    the count changed, or it finds the group deleted and stores the event as a new group.
     """
     hashes = [group.get("groupHash") for group in groups]
     active = await _present(stored.daily, "groupHash", hashes)
@@ -50,13 +50,11 @@ async def _delete_if_inactive(
 
 
 async def _delete_users(stored: ProjectCollections, cutoff: int) -> None:
-    """Those of past days, and those of groups that are gone, whoever deleted them."""
+    """Delete the user records of expired days, and of groups that no longer exist."""
     ours: Document = {"projectId": stored.id}
     await stored.users.delete_many(ours | {"day": {"$lt": cutoff}})
     rest = ours
-    while records := await stored.users.find(rest, sort=[("groupId", 1)], limit=CHUNK).to_list(
-        None
-    ):
+    while records := await stored.users.find(rest).sort("groupId").limit(CHUNK).to_list(None):
         ids = {record["groupId"] for record in records}
         if gone := ids - await _present(stored.events, "_id", [*ids]):
             await stored.users.delete_many(ours | {"groupId": {"$in": [*gone]}})

@@ -3,14 +3,12 @@
 import time
 from collections import Counter
 
-from pymongo import ReadPreference
-
 from warrener import Cron, SettingError, WarrenerError, Worker
 from warrener.stores.outages import is_outage
 from warrener.tracking.projects import projects_collection
 from warrener.tracking.senders.http import HookClient
 from warrener.tracking.senders.text import counted
-from warrener.tracking.storage import DAY, EVENTS_DATABASE, ProjectCollections, day_of
+from warrener.tracking.storage import DAY, ProjectCollections, day_of, primary_events_database
 
 from .expiry import delete_expired
 from .releases import delete_old_releases
@@ -32,10 +30,7 @@ class Archiver(Worker[None]):
         self._report_url = None
         if self.env.get("REPORT_NOTIFY_URL", "").strip():
             self._report_url = self.env.url("REPORT_NOTIFY_URL", ("http", "https"))
-        # A lagging secondary could hide the daily row that keeps a group alive.
-        self._events = self.db.database(EVENTS_DATABASE).with_options(
-            read_preference=ReadPreference.PRIMARY
-        )
+        self._events = primary_events_database(self.db)
         self._http = HookClient(self.env)
 
     async def teardown(self) -> None:

@@ -9,7 +9,7 @@ _LONGEST = 254
 
 
 def split_addresses(endpoint: str) -> list[str]:
-    """The entries of a list. An endpoint with none is kept, to be refused."""
+    """Split a list of addresses. An endpoint with none is returned whole, so that it is refused."""
     items = (item.strip() for item in _LIST_ITEM.findall(endpoint))
     return [bare_address(item) or item for item in items if item] or [endpoint]
 

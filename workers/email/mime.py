@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, select_autoescape
 
-from warrener.tracking.senders.notice import Notice
+from warrener.tracking.senders import Notice
 from warrener.tracking.senders.text import fit
 
 _templates = Environment(
@@ -23,7 +23,7 @@ _templates.filters["fit"] = fit
 
 
 def build_message(notice: Notice, sender: tuple[str, str], recipient: str) -> bytes:
-    # Not EmailMessage: it decodes any `=?utf-8?...?=` in a subject, line breaks included.
+    # EmailMessage would decode `=?utf-8?...?=` in a subject, which can inject line breaks.
     message = MIMEMultipart("alternative", policy=compat32.clone(linesep="\r\n"))
     message["Subject"] = _encoded(fit(notice.headline, 160))
     message["From"] = formataddr(sender)

@@ -1,6 +1,6 @@
-"""Handing a mail to the SMTP server.
+"""Sending a mail through the SMTP server.
 
-Errors give the server's code and not its words, which can quote the mail or the login.
+Errors give the server's code but not its message, which may quote the mail or the login.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import aiosmtplib
 
 from warrener import NonCriticalError, SettingError, WarrenerError
 from warrener.env import Env
-from warrener.tracking.senders.errors import UnavailableError
+from warrener.tracking.senders import UnavailableError
 from warrener.tracking.senders.text import fit
 
 from .addresses import bare_address
@@ -86,6 +86,6 @@ def _explain(error: Exception) -> WarrenerError:
 
 
 def _refusal(code: int, what: str) -> WarrenerError:
-    """In SMTP it is 5xx that is final."""
+    """In SMTP a 5xx code is permanent, and a 4xx code is temporary."""
     kind = NonCriticalError if 500 <= code < 600 else UnavailableError
     return kind(f"the mail server refused {what} (code {code})")

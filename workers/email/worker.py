@@ -1,8 +1,7 @@
 """Sends notices by mail."""
 
 from warrener import NonCriticalError
-from warrener.tracking.senders.notice import Notice
-from warrener.tracking.senders.sender import Sender
+from warrener.tracking.senders import Notice, Sender
 
 from .addresses import bare_address, split_addresses
 from .mime import build_message

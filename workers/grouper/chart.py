@@ -1,4 +1,4 @@
-"""The time series behind a project's chart in Hawk's UI. No event waits for them."""
+"""The time series for a project's chart in Hawk's UI, which are written in the background."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from warrener.tracking.storage import DAY
 # The name, the seconds in a bucket, and the seconds for which buckets are kept.
 SERIES = (("minutely", 60, DAY), ("hourly", 3600, 7 * DAY), ("daily", DAY, 90 * DAY))
 INTERVAL = 0.5  # seconds between writes
-PAUSE_AFTER_REFUSAL: float = 60  # after Redis has refused one
+PAUSE_AFTER_REFUSAL: float = 60  # seconds
 
 
 class Chart:
@@ -33,7 +33,7 @@ class Chart:
             self._unwritten[project_id, int(time.time()) // 60 * 60] += count
 
     async def close(self) -> None:
-        self._closing.set()  # cancelling alone will not do: the Redis client can swallow that
+        self._closing.set()  # the Redis client can swallow a cancellation
         await self._background.finish(timeout=1)
 
     async def _keep_writing(self) -> None:
@@ -51,7 +51,7 @@ class Chart:
                     pause = PAUSE_AFTER_REFUSAL
 
     async def _write(self) -> None:
-        """Counts are sent once: after a failure nobody knows whether Redis has added them."""
+        """Counts are not retried, because Redis may have added them before the failure."""
         counts, self._unwritten = self._unwritten, Counter()
         if not counts:
             return

@@ -13,7 +13,7 @@ CAPACITY = 16 * 2**20  # bytes of JSON
 
 
 class FirstPayloads:
-    """Kept by the group's `_id`: a group that is deleted and seen again gets another."""
+    """An LRU cache by the group's `_id`, which changes if the group is deleted and recurs."""
 
     def __init__(self) -> None:
         self._known = LRUCache[tuple[str, ObjectId], Payload](CAPACITY, getsizeof=_size)

@@ -1,7 +1,7 @@
-"""Groupers take turns at a project, through one document of it in `grouperTurns`.
+"""A lease lets one grouper at a time write to a project. It is a document in `grouperTurns`.
 
-No count depends on a clock or on a holder staying alive. Whoever takes the turn writes a new
-`holder`, and a plan is committed only under the `holder` that read the data it was made from.
+Counts do not depend on clocks, or on the holder staying alive. Each acquisition writes a new
+`holder` token, and a plan can be committed only with the token under which its data was read.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from .plan import WritePlan, decode_plan, encode_plan
 from .queries import find_all
 
 HEARTBEAT_INTERVAL = 0.5  # seconds
-LEASE_TIMEOUT = 3.0  # with a turn that shows no sign of life
+LEASE_TIMEOUT = 3.0  # seconds without a heartbeat, after which another grouper takes over
 MIN_POLL_INTERVAL = 0.002
 MAX_POLL_INTERVAL = 0.025
 
@@ -33,10 +33,10 @@ class ConditionalUpdate(NamedTuple):
 
 
 class LeaseStore:
-    """The collection. What the turns of many projects ask at one time takes one round trip."""
+    """The collection of leases. Concurrent requests for many projects share one round trip."""
 
     def __init__(self, collection: Collection) -> None:
-        # Only a commit must outlive a crash. If another write is lost, someone waits or repeats.
+        # Only commits must be durable. Losing another write causes just a wait or a repeat.
         self.collection = collection.with_options(write_concern=WriteConcern(w=1, j=False))
         self.updates = Coalescer(partial(_apply, self.collection))
         self.acquisitions = Coalescer(self._try_acquire)
@@ -51,7 +51,10 @@ class LeaseStore:
         return {}
 
     async def _commit(self, durably: Collection, changes: list[ConditionalUpdate]) -> set[str]:
-        """A commit that was made just before a takeover may pass for failed, which is harmless."""
+        """Return the tokens that committed. One taken over just afterwards may be left out.
+
+        That is harmless, because the new holder finishes the plan.
+        """
         if await _apply(durably, changes) == len(changes):
             return {change.token for change in changes}
         return set(await self._held(changes))
@@ -66,7 +69,7 @@ class LeaseStore:
 
 
 class ProjectLease:
-    """`async with` waits for the turn. Leaving without `finish` passes any plan to the next."""
+    """`async with` acquires the lease. Without `finish`, its plan is left to the next holder."""
 
     unfinished_plan: WritePlan | None
     next_sequence: int
@@ -81,7 +84,7 @@ class ProjectLease:
     async def __aenter__(self) -> Self:
         document = await self._acquire()
         self.unfinished_plan = decode_plan(document["plan"]) if document.get("plan") else None
-        # With the time in it, the sequence still rises after this document has been deleted.
+        # Using the clock keeps the sequence rising even if this document has been deleted.
         self.next_sequence = max(document.get("sequence", 0) + 1, time.time_ns() // 1000)
         self._heartbeat = asyncio.create_task(self._keep_renewing())
         return self
@@ -94,14 +97,14 @@ class ProjectLease:
                     await self._update(self._ours, {"$set": {"holder": None}})
 
     async def commit(self, plan: WritePlan) -> bool:
-        """Bind all groupers to a plan. False if the turn was taken from us meanwhile."""
+        """Store a plan, which some grouper will then finish. False if the lease has been lost."""
         update = {"$set": {"plan": encode_plan(plan), "sequence": plan.sequence}}
         return self._token in await self._store.commits.ask(
             ConditionalUpdate(self._token, self._ours, update)
         )
 
     async def finish(self) -> None:
-        """Strike out the plan and end the turn."""
+        """Delete the plan and release the lease."""
         await self._update(self._ours, {"$set": {"holder": None, "plan": None}})
         self._finished = True
 
@@ -117,8 +120,9 @@ class ProjectLease:
             if seen != last_seen:
                 last_seen, since = seen, time.monotonic()
             condition = seen if time.monotonic() - since > LEASE_TIMEOUT else free
-            if seen["next"] is None:  # queue up, or a busy holder would come straight back
+            if seen["next"] is None:  # reserve it, or a busy holder would take it again
                 await self._update({**self._project, "next": None}, {"$set": {"next": self._token}})
+            # The holder is another process, and a standalone MongoDB has no change streams.
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_POLL_INTERVAL)
         return document
@@ -147,6 +151,6 @@ class ProjectLease:
 
 
 async def _apply(collection: Collection, changes: list[ConditionalUpdate]) -> int:
-    """Return how many met their condition."""
+    """Return how many of the updates matched a document."""
     updates = [UpdateOne(change.condition, change.update) for change in changes]
     return (await collection.bulk_write(updates, ordered=False)).matched_count

@@ -1,4 +1,4 @@
-"""All that can be worked out about an event without asking the database."""
+"""An event with its hash, masked payload and other values that need no database."""
 
 import hmac
 import os
@@ -20,10 +20,10 @@ FURTHEST_FUTURE = 366 * DAY
 class Occurrence(msgspec.Struct):
     task: Task[Event[Payload]]
     key: str
-    """Stands for the task's id, and is stored with the event."""
+    """A digest of the task's id. It is stored with the event, to detect a redelivery."""
     own_hash: str
     group_hash: str
-    """Its own, unless a pattern leads to another group."""
+    """The same as `own_hash`, unless a pattern assigns the event to another group."""
     payload: Payload
     timestamp: float
     day: int
@@ -56,6 +56,6 @@ def digest(scope: bytes, text: str) -> str:
 
 
 def _sane_timestamp(timestamp: float) -> float:
-    """A time in the far future would keep its group on top of the list, and out of the archiver."""
+    """Replace a time far in the future, which would keep a group listed first and unexpired."""
     now = int(time.time())
     return timestamp if 0 <= timestamp <= now + FURTHEST_FUTURE else now

@@ -1,4 +1,4 @@
-"""Leading occurrences to the groups that a project's patterns name."""
+"""Assigning occurrences to groups by a project's grouping patterns."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from warrener.tracking.projects import Project
 from .occurrence import Occurrence
 from .queries import find_present
 
-# A pattern earns processor time with each title, can save up a little, and rests if it runs out.
+# Each title adds to a pattern's budget of CPU time. One that overspends is suspended.
 BUDGET_PER_TITLE = 0.0005  # seconds
 MAX_BUDGET = 0.5
 SUSPENSION = 600
@@ -21,7 +21,7 @@ _SCAN_CHUNK = 1000
 
 
 class BudgetedPattern:
-    """A pattern, and the group that it leads to. A bad pattern matches nothing."""
+    """A pattern and its group. An invalid or suspended pattern matches nothing."""
 
     def __init__(self, source: str, logger: FilteringBoundLogger) -> None:
         self.group_hash: str | None = None
@@ -46,7 +46,7 @@ class BudgetedPattern:
             self._spend(time.thread_time() - started)
 
     async def find_group(self, events: Collection) -> None:
-        """The titles come to us: MongoDB would run the pattern under no limit of ours."""
+        """Match the titles here, because MongoDB would run the pattern without our time limit."""
         cursor = events.find({}, {"groupHash": 1, "payload.title": 1}, batch_size=_SCAN_CHUNK)
         try:
             async for group in cursor:
@@ -76,8 +76,10 @@ class PatternGrouper:
         if not project.patterns:
             return
         chosen = await self._choose(project, {each.title for each in batch})
-        targets = await self._targets(set(chosen.values()), events)
-        own_groups: dict[str, str] = {}  # the titles of those that went by their own hash
+        patterns = set(chosen.values())
+        await _refresh_groups(patterns, events)
+        targets = {pattern: pattern.group_hash for pattern in patterns}
+        own_groups: dict[str, str] = {}  # the titles of the groups that no pattern redirected
         for occurrence in batch:
             pattern, target = chosen.get(occurrence.title), None
             if pattern is not None:
@@ -97,19 +99,18 @@ class PatternGrouper:
             await asyncio.sleep(0)  # heartbeats go on between slow patterns
         return chosen
 
-    async def _targets(
-        self, patterns: set[BudgetedPattern], events: Collection
-    ) -> dict[BudgetedPattern, str | None]:
-        cached = {pattern.group_hash for pattern in patterns if pattern.group_hash}
-        present = await find_present(events, "groupHash", cached)
-        for pattern in patterns:
-            if pattern.group_hash not in present:
-                pattern.group_hash = None
-                await pattern.find_group(events)
-        return {pattern: pattern.group_hash for pattern in patterns}
-
     def _compiled(self, project: Project, source: str) -> BudgetedPattern:
         if (project.id, source) not in self._cache:
             logger = self._logger.bind(project=project.id, pattern=source[:200])
             self._cache[project.id, source] = BudgetedPattern(source, logger)
         return self._cache[project.id, source]
+
+
+async def _refresh_groups(patterns: set[BudgetedPattern], events: Collection) -> None:
+    """Look for a group for each pattern that has none, or whose group has been deleted."""
+    cached = {pattern.group_hash for pattern in patterns if pattern.group_hash}
+    present = await find_present(events, "groupHash", cached)
+    for pattern in patterns:
+        if pattern.group_hash not in present:
+            pattern.group_hash = None
+            await pattern.find_group(events)

@@ -1,7 +1,7 @@
-"""A plan: every write of one turn, fixed in advance, so that anyone can carry it out again.
+"""A write plan: all the writes for some of a project's events, which any grouper can repeat.
 
-A plan waits in MongoDB as MessagePack, where a later release may find it: fields may be added,
-with defaults, but never renamed or reordered. Ids are the 12 bytes of an ObjectId.
+A plan is stored in MongoDB as MessagePack, and a later release may read it. Add fields only at the
+end, with defaults, and do not rename those of `WritePlan`. Ids are the 12 bytes of an ObjectId.
 """
 
 import msgspec
@@ -10,7 +10,7 @@ from warrener.tracking.events import GroupActivity
 
 
 class PlannedOccurrence(msgspec.Struct, array_like=True, gc=False):
-    """One occurrence."""
+    """The document to insert for one occurrence, and what it adds to the counts."""
 
     key: str
     id: bytes
@@ -34,7 +34,7 @@ class GroupPlan(msgspec.Struct, array_like=True):
     id: bytes
     hash: str
     is_new: bool
-    """Then the first entry is the group's own document."""
+    """If true, the first occurrence's document is the group itself."""
     title: str
     notify: bool
     occurrences: list[PlannedOccurrence] = []

@@ -25,7 +25,7 @@ _GROUP_FIELDS = ("_id", "groupHash", "taskKey", "totalCount", "knownCount", "mar
 
 
 class Planner:
-    """Makes one plan, during a turn."""
+    """Makes one plan. The caller holds the project's lease."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Planner:
         users: AffectedUsers,
     ) -> None:
         self.settled: dict[str, str | None] = {}
-        """The task keys that need no plan: stored already, or refused for the given reason."""
+        """The task keys that need no plan: None if already stored, or else why it is refused."""
         self._collections = collections
         self._first_payloads = first_payloads
         self._users = users
@@ -121,9 +121,8 @@ class Planner:
     def _add(self, occurrence: Occurrence, id: bytes, document: bytes) -> None:
         group = self._planned.get(occurrence.group_hash) or self._add_group(occurrence, id)
         row = group.rows.get(occurrence.day) or self._add_row(group, occurrence.day)
-        planned = PlannedOccurrence(
-            occurrence.key, id, document, occurrence.timestamp, occurrence.day
-        )
+        key, timestamp, day = occurrence.key, occurrence.timestamp, occurrence.day
+        planned = PlannedOccurrence(key, id, document, timestamp, day)
         if occurrence.user_id:
             planned.group_user = user_key(group.id, occurrence.user_id)
             planned.day_user = user_key(row.id, occurrence.user_id)
@@ -153,9 +152,7 @@ class Planner:
     async def _leave_out_counted_users(self) -> None:
         groups = [group for group in self._planned.values() if not group.is_new]
         occurrences = [o for group in groups for o in group.occurrences if o.group_user]
-        keys = {
-            key for planned in occurrences for key in (planned.group_user, planned.day_user) if key
-        }
+        keys = {key for o in occurrences for key in (o.group_user, o.day_user) if key}
         counted = await self._users.counted(keys)
         for planned in occurrences:
             if planned.group_user in counted:

@@ -11,7 +11,7 @@ from warrener.db import Collection, Document
 DUPLICATE_KEY = "DuplicateKey"
 _CURSOR_BATCH = 100_000  # the default would stop for another round trip after 101 documents
 
-# Errors that are about one document, and so come again however often it is written.
+# These errors are caused by the document itself, so a retry would fail too.
 _REFUSALS = {
     2: "BadValue",
     14: "TypeMismatch",
@@ -46,7 +46,7 @@ async def find_present(collection: Collection, field: str, values: Many[Any]) ->
 
 
 async def insert_all(collection: Collection, documents: Sequence[Any]) -> dict[int, str]:
-    """Insert what is not there yet. Return why any was refused, by its index."""
+    """Insert the documents that are not stored yet. Return the reasons for refusals, by index."""
     try:
         if documents:
             await collection.insert_many(documents, ordered=False)

@@ -1,4 +1,4 @@
-"""The record of who has been counted, and adding to it the users that Hawk counted."""
+"""Recording which users each group and daily row has counted, so that none counts twice."""
 
 import asyncio
 import json
@@ -21,7 +21,7 @@ _CHUNK = 5000
 
 
 def user_key(counter_id: bytes, user_id: str) -> str:
-    """Says that a group or a daily row has counted a user. One made anew starts from nobody."""
+    """The key of a user's record. `counter_id` is the `_id` of a group or of a daily row."""
     return digest(counter_id, user_id)
 
 
@@ -30,7 +30,7 @@ def user_record(key: str, project_id: str, group_id: ObjectId, day: int | None =
 
 
 class AffectedUsers:
-    """The collection. What many projects ask of it at one time takes one round trip."""
+    """The collection of user records. Concurrent requests share one round trip."""
 
     def __init__(self, collection: Collection) -> None:
         self._reads: Coalescer[set[str], set[str]] = Coalescer(
@@ -44,7 +44,7 @@ class AffectedUsers:
         return keys & await self._reads.ask(keys) if keys else set()
 
     async def record(self, records: list[Document]) -> dict[int, str]:
-        """Return why any were refused, of these or of those that went with them."""
+        """Return the reasons for refusals, including those of requests in the same round trip."""
         return await self._inserts.ask(records) if records else {}
 
     async def close(self) -> None:
@@ -52,7 +52,7 @@ class AffectedUsers:
 
 
 async def backfill_users(collections: ProjectCollections, group: Document, first: Payload) -> None:
-    """Record the users of the occurrences that another grouper than ours stored. No count moves."""
+    """Record the users of the occurrences that Hawk's grouper stored, without changing counts."""
     id, hash = group["_id"], group["groupHash"]
     rows = await find_daily_rows(collections.daily, [hash])
 

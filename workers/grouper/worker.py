@@ -1,23 +1,22 @@
-"""Takes a batch of events, and stores each project's share in that project's turn."""
+"""Takes a batch of events, and stores each project's events under that project's lease."""
 
 import asyncio
 from collections import defaultdict
-from typing import Any
 
 from cachetools import TTLCache
-from pymongo import ReadPreference
 from pymongo.errors import PyMongoError
 
 from warrener import BatchWorker, CriticalError, Message, NonCriticalError, Task
 from warrener.stores.outages import is_outage
+from warrener.tracking.cleanup import Payload
 from warrener.tracking.events import NOTIFIER, Event, GroupUpdate
 from warrener.tracking.projects import Project, find_projects
 from warrener.tracking.storage import (
-    EVENTS_DATABASE,
     LEASES,
     USERS,
     ProjectCollections,
-    ensure_indexes,
+    ensure_indexes_or_warn,
+    primary_events_database,
 )
 
 from .chart import Chart
@@ -33,10 +32,8 @@ from .writer import PlanWriter
 PROJECTS_AT_ONCE = 64
 MAX_STALLED_PLANS = 3  # before the tasks go back to the queue
 
-EventTask = Task[Event[dict[str, Any]]]
 
-
-class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
+class GrouperWorker(BatchWorker[Event[Payload]]):
     """Groups events and counts each once. docs/grouper.md explains how."""
 
     type = "grouper"
@@ -44,10 +41,7 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
 
     async def setup(self) -> None:
         self._secret = self.env.require("EVENT_SECRET").encode()
-        # What we write depends on what we read, so a lagging secondary will not do.
-        self._database = self.db.database(EVENTS_DATABASE).with_options(
-            read_preference=ReadPreference.PRIMARY
-        )
+        self._database = primary_events_database(self.db)
         self._indexed: TTLCache[str, bool] = TTLCache(maxsize=100_000, ttl=3600)
         self._slots = asyncio.Semaphore(PROJECTS_AT_ONCE)
         self._first_payloads = FirstPayloads()
@@ -59,7 +53,7 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
     async def teardown(self) -> None:
         await asyncio.gather(self._chart.close(), self._leases.close(), self._users.close())
 
-    async def handle_batch(self, tasks: list[EventTask]) -> None:
+    async def handle_batch(self, tasks: list[Task[Event[Payload]]]) -> None:
         by_project: dict[str, list[Occurrence]] = defaultdict(list)
         for task in tasks:
             try:
@@ -77,7 +71,7 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
         )
 
     async def _store(self, project: Project, waiting: list[Occurrence]) -> None:
-        """Never raises: that would run other projects' tasks again, and some have no id."""
+        """Fail tasks instead of raising, which would repeat other projects' tasks that lack ids."""
         collections = ProjectCollections(self._database, project.id)
         stalled = 0
         try:
@@ -97,7 +91,7 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
     async def _run_plan(
         self, project: Project, collections: ProjectCollections, waiting: list[Occurrence]
     ) -> dict[str, str | None]:
-        """Carry out one plan. Return the task keys it settled, each with any reason to refuse."""
+        """Run one plan. Return the task keys that it settled, with the reason for any refusal."""
         settled: dict[str, str | None] = {}
         async with ProjectLease(self._leases, project.id) as lease:
             if (plan := lease.unfinished_plan) is None:
@@ -111,13 +105,13 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
             written = await writer.write(plan)
             await self._notify(project, written)
             await lease.finish()
-            if lease.unfinished_plan is None:  # else its maker may be alive, and add it too
+            if lease.unfinished_plan is None:  # otherwise its author may still add it
                 self._chart.add(project.id, len(written.keys()))
         return settled | writer.refused | dict.fromkeys(written.keys())
 
     async def _notify(self, project: Project, plan: WritePlan) -> None:
-        """A plan that is carried out twice sends the same ids twice."""
-        parent = Task(None, Message(b""))  # a failure is this project's, not the whole batch's
+        """The ids come from the plan, so the notifier can recognise a plan that ran twice."""
+        parent = Task(None, Message(b""))  # keeps a failure from failing the whole batch
         for group in plan.groups:
             if group.notify:
                 update = GroupUpdate(project.id, group.activity())
@@ -129,9 +123,7 @@ class GrouperWorker(BatchWorker[Event[dict[str, Any]]]):
 
     async def _ensure_indexes(self, project: Project, collections: ProjectCollections) -> None:
         if project.id not in self._indexed:
-            for refusals in await asyncio.gather(*map(ensure_indexes, collections)):
-                for refusal in refusals:
-                    self.logger.warning("an index could not be created", index=refusal)
+            await asyncio.gather(*(ensure_indexes_or_warn(c, self.logger) for c in collections))
             self._indexed[project.id] = True
 
 
@@ -144,5 +136,5 @@ def _settle(occurrences: list[Occurrence], settled: dict[str, str | None]) -> li
 
 
 def _as_retryable(error: PyMongoError) -> Exception:
-    """A full disk or a missing right is no fault of the events, so they wait it out."""
+    """Retry on any MongoDB error: a full disk or a missing permission is not the events' fault."""
     return error if is_outage(error) else CriticalError(f"MongoDB failed: {str(error)[:300]}")

@@ -1,7 +1,7 @@
-"""Carries out a plan. Doing so twice, late, or beside another grouper changes nothing more.
+"""Executes a write plan. It is idempotent, even when run late or by two groupers at once.
 
-Documents are inserted under ids that the plan fixed. A counter moves only if its document's
-`sequence` is older than the plan's, and takes the plan's in the same write.
+Documents are inserted under the ids in the plan. A counter is incremented only if its document's
+`sequence` is lower than the plan's, and the same write raises `sequence` to the plan's.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ class PlanWriter:
         self, collections: ProjectCollections, users: AffectedUsers, logger: FilteringBoundLogger
     ) -> None:
         self.refused: dict[str, str] = {}
-        """Why MongoDB will never take an occurrence, by task key."""
+        """The reasons for which MongoDB refused occurrences for good, by task key."""
         self._collections = collections
         self._users = users
         self._logger = logger
@@ -38,10 +38,9 @@ class PlanWriter:
         groups = await self._insert_groups(plan.groups)
         groups = await self._insert_repetitions(groups)
         await asyncio.gather(self._count_days(groups, plan.sequence), self._record_users(groups))
-        # This comes last: an archiver that saw no daily row then finds `totalCount` changed, or
-        # else has deleted the group already, and we notice.
-        deleted = await self._count_groups(groups, plan.sequence)
-        if deleted:
+        # Groups are counted last. An archiver that saw no daily row then either finds `totalCount`
+        # changed, or has already deleted the group, which we detect here.
+        if deleted := await self._count_groups(groups, plan.sequence):
             await self._roll_back([group for group in groups if group.id in deleted], plan.sequence)
         return WritePlan(plan.sequence, [group for group in groups if group.id not in deleted])
 
@@ -53,31 +52,25 @@ class PlanWriter:
     async def _insert_repetitions(self, groups: list[GroupPlan]) -> list[GroupPlan]:
         repetitions = [each for group in groups for each in group.repetitions]
         if failed := await self._insert(self._collections.repetitions, repetitions):
-            groups = [
-                replace(
-                    group, occurrences=[each for each in group.occurrences if each.id not in failed]
-                )
-                for group in groups
-            ]
+            groups = [_without(failed, group) for group in groups]
         return [group for group in groups if group.occurrences]
 
-    async def _insert(
-        self, collection: Collection, occurrences: list[PlannedOccurrence]
-    ) -> set[bytes]:
-        refusals = await insert_all(collection, [RawBSONDocument(e.document) for e in occurrences])
+    async def _insert(self, collection: Collection, planned: list[PlannedOccurrence]) -> set[bytes]:
+        """Return the ids of the occurrences that MongoDB refused."""
+        refusals = await insert_all(collection, [RawBSONDocument(o.document) for o in planned])
         for index, why in refusals.items():
             if why != DUPLICATE_KEY:  # Hawk's grouper made the group first; the next plan joins it
-                self.refused[occurrences[index].key] = f"MongoDB refused the event: {why}"
-        return {occurrences[index].id for index in refusals}
+                self.refused[planned[index].key] = f"MongoDB refused the event: {why}"
+        return {planned[index].id for index in refusals}
 
     async def _count_days(self, groups: list[GroupPlan], sequence: int) -> None:
         inserts, updates = [], []
         for group in groups:
             for day, occurrences in _by_day(group.occurrences).items():
-                row, last = group.rows[day], max(reversed(occurrences), key=lambda e: e.timestamp)
+                row, last = group.rows[day], max(reversed(occurrences), key=lambda o: o.timestamp)
                 counts = {
                     "count": len(occurrences),
-                    "affectedUsers": len({e.day_user for e in occurrences if e.day_user}),
+                    "affectedUsers": len({o.day_user for o in occurrences if o.day_user}),
                 }
                 latest = {
                     "lastRepetitionTime": last.timestamp,
@@ -119,7 +112,7 @@ class PlanWriter:
         return {id.binary for id in ids - await find_present(self._collections.events, "_id", ids)}
 
     async def _roll_back(self, groups: list[GroupPlan], sequence: int) -> None:
-        """Leave no orphans. The next plan stores these occurrences as a new group."""
+        """Undo the writes for deleted groups. The next plan stores their occurrences anew."""
         repetitions = [ObjectId(each.id) for group in groups for each in group.repetitions]
         rows = [ObjectId(row.id) for group in groups for row in group.rows.values()]
         ids = [ObjectId(group.id) for group in groups]
@@ -139,7 +132,7 @@ class PlanWriter:
             return int(error.details["nMatched"])
 
     def _report(self, collection: Collection, refusals: dict[int, str]) -> None:
-        """The events are stored by now, and a damaged counter must not hold up the project."""
+        """Only log it: the events are stored, and a damaged counter must not block the project."""
         if refusals:
             self._logger.error(
                 "MongoDB refused to count stored events",
@@ -156,6 +149,10 @@ def _add_once(id: bytes, sequence: int, counts: dict[str, int], fields: Document
     )
 
 
+def _without(ids: set[bytes], group: GroupPlan) -> GroupPlan:
+    return replace(group, occurrences=[each for each in group.occurrences if each.id not in ids])
+
+
 def _by_day(occurrences: list[PlannedOccurrence]) -> dict[int, list[PlannedOccurrence]]:
     by_day = defaultdict(list)
     for planned in occurrences:
@@ -164,7 +161,7 @@ def _by_day(occurrences: list[PlannedOccurrence]) -> dict[int, list[PlannedOccur
 
 
 def _user_records(project_id: str, group: GroupPlan) -> Iterator[Document]:
-    days: dict[str, int | None] = {e.group_user: None for e in group.occurrences if e.group_user}
+    days: dict[str, int | None] = {o.group_user: None for o in group.occurrences if o.group_user}
     days |= {planned.day_user: planned.day for planned in group.occurrences if planned.day_user}
     id = ObjectId(group.id)
     return (user_record(key, project_id, id, day) for key, day in days.items())

@@ -7,7 +7,7 @@ import tree_sitter_typescript
 from tree_sitter import Language, Node, Parser, Tree
 
 MAX_SIZE = 2 * 2**20
-MAX_SECONDS = 0.5  # of CPU. Sound code of the largest size needs about a third of it
+MAX_SECONDS = 0.5  # of CPU; valid code of the largest size needs about a third of it
 
 _TYPESCRIPT = Language(tree_sitter_typescript.language_typescript())
 _TSX = Language(tree_sitter_typescript.language_tsx())  # reads JavaScript and JSX too
@@ -22,7 +22,7 @@ _FUNCTIONS = {
     *("function_declaration", "generator_function_declaration", "method_definition"),
     *("function_expression", "generator_function", "arrow_function"),
 }
-# Where a function or class with no name of its own gets one: the parent's kind, and its field.
+# An anonymous function or class is named by this field of its parent, by the parent's type.
 _NAMING_FIELDS = {
     "variable_declarator": "name",
     "public_field_definition": "name",
@@ -40,7 +40,7 @@ class FunctionNames:
         self.size = self._tree.root_node.descendant_count * _BYTES_PER_NODE if self._tree else 0
 
     def name_at(self, offset: int) -> str | None:
-        """`[async ][Class.]name` of the innermost function around a byte that has a name."""
+        """The innermost named function around a byte offset, as `[async ][Class.]name`."""
         path = self._path_to(offset)
         for depth in range(len(path) - 1, 0, -1):
             function = path[depth]

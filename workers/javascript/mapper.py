@@ -34,7 +34,7 @@ _PARSES_AT_ONCE = 2
 
 
 class FrameMapper:
-    """A new upload gets a new file id, so only a release's list of maps can go stale."""
+    """Caches maps and frames by file id. Each upload has a new id, so those never go stale."""
 
     def __init__(self, db: Callable[[], Mongo], logger: FilteringBoundLogger, size: int) -> None:
         self._db = db
@@ -77,7 +77,7 @@ class FrameMapper:
         source_map = await self._files.get(str(id), partial(self._load_map, id))
         if source_map is None:
             return
-        sources: dict[int | None, SourceFile] = {}  # held, in case the shelf is too small for all
+        sources: dict[int | None, SourceFile] = {}  # the cache may be too small for all
         for frame in frames:
             position = _position(id, frame)
             original = {}
@@ -136,7 +136,7 @@ def _original(token: SourceMapTokenMatch, source: SourceFile) -> Frame:
         "file": (token.src or "")[:LONGEST_NAME],
         "line": line + 1,
         "column": column + 1,
-        # Encoded once for all the events to come. Without one, the minified lines would mislead.
+        # This is encoded once and cached. None replaces the minified lines, which would mislead.
         "sourceCode": msgspec.Raw(msgspec.json.encode(excerpt)) if excerpt else None,
     }
     if function := source.function_at(line, column) or token.name:

@@ -19,7 +19,7 @@ class ScriptIndex:
     def __init__(self, maps: list[Document]) -> None:
         self._maps: dict[str, ObjectId] = {}
         self._found: dict[str, ObjectId | None] = {}
-        # Hawk's field goes first. An upload's name tells `a/index.js` from `b/index.js`.
+        # `originFileName` wins, as in Hawk. `mapFileName` tells `a/index.js` from `b/index.js`.
         for field in ("originFileName", "mapFileName"):
             for listed in maps:
                 if isinstance(name := listed.get(field), str):

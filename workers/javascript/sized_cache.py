@@ -19,7 +19,7 @@ _SIZE_OF_NONE = 500
 
 
 class SizedCache:
-    """Drops what was used least recently. An item larger than the whole shelf is kept alone."""
+    """An LRU cache. An item larger than the whole cache evicts all the others."""
 
     def __init__(self, size: int, *, ttl: float | None = None) -> None:
         def size_of(item: Sized | None) -> int:
@@ -28,7 +28,7 @@ class SizedCache:
         self._items: LRUCache[str, Any] | TTLCache[str, Any] = (
             LRUCache(size, size_of) if ttl is None else TTLCache(size, ttl, getsizeof=size_of)
         )
-        self._loading = Cache(ttl=0)  # keeps nothing, but shares one load among all who ask
+        self._loading = Cache(ttl=0)  # stores nothing, but merges concurrent loads of a key
 
     async def get(self, key: str, load: Callable[[], Awaitable[Item]]) -> Item:
         async def load_and_keep() -> Item:

@@ -12,7 +12,7 @@ _LINE_BREAK = re.compile(rb"\r\n?|\n|\xe2\x80[\xa8\xa9]")
 
 
 class SourceFile:
-    """Making one takes long enough to need a thread. Lines and columns count from 0."""
+    """Construct it in a thread, since parsing is slow. Lines and columns count from 0."""
 
     def __init__(self, name: str, text: str) -> None:
         self._code = code = text.encode()
@@ -26,7 +26,7 @@ class SourceFile:
         self.size = 1000 + len(code) + 8 * self._lines + self._functions.size
 
     def excerpt(self, line: int) -> list[dict[str, int | str]]:
-        """The lines around one, numbered from 1."""
+        """The lines around `line`, numbered from 1."""
         if line >= self._lines:
             return []
         around = range(max(line - CONTEXT_LINES, 0), min(line + CONTEXT_LINES + 1, self._lines))

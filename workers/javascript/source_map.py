@@ -39,7 +39,7 @@ class _Section(msgspec.Struct):
 
 
 class _Document(msgspec.Struct, rename="camel", omit_defaults=True):
-    """The rules of ECMA-426 that symbolic lets pass."""
+    """Checks the rules of ECMA-426 that symbolic does not."""
 
     version: Literal[3]
     file: str | None = None
@@ -70,7 +70,7 @@ _decode: payloads.Decoder[_Document] = payloads.Decoder(_Document)
 
 
 class SourceMap:
-    """Making one takes long enough to need a thread. Lookups do not."""
+    """Construct it in a thread, since parsing is slow. Lookups are fast."""
 
     def __init__(self, content: bytes) -> None:
         try:
@@ -78,7 +78,7 @@ class SourceMap:
             parts = document.parts()
             if sum(_count_mappings(part.mappings or "") for part in parts) > MAX_MAPPINGS:
                 raise InvalidMapError(f"it has more than {MAX_MAPPINGS:,} mappings")
-            # Written anew, as symbolic refuses the lone surrogates that decoding has mended.
+            # Encode it again: decoding replaced the lone surrogates that symbolic refuses.
             self._view = SourceMapView.from_json_bytes(msgspec.json.encode(document))
         except (InvalidTaskError, SymbolicError) as error:
             raise InvalidMapError(str(error).partition("\n")[0]) from None

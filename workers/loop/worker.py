@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from warrener.tracking.senders.hook import HookSender
+from warrener.tracking.senders import HookSender, Notice
 from warrener.tracking.senders.markdown import Markdown
-from warrener.tracking.senders.notice import Notice
 from warrener.tracking.senders.text import ENTITIES, escaping
 
 _ESCAPES = {

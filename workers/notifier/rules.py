@@ -45,7 +45,9 @@ def read_rule(document: Document) -> AlertRule:
     fields = {name: value for name, value in document.items() if value is not None}
     if "_id" in fields:
         fields["_id"] = str(fields["_id"])
-    if fields.get("whatToReceive") == "ONLY_NEW":  # whatever these hold does not matter then
+    if (
+        fields.get("whatToReceive") == "ONLY_NEW"
+    ):  # these fields are unused then, and may be invalid
         fields.pop("threshold", None)
         fields.pop("thresholdPeriod", None)
     return msgspec.convert(fields, AlertRule, strict=False)

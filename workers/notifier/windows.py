@@ -6,9 +6,9 @@ from redis.asyncio import Redis
 
 from .rules import AlertRule
 
-# A window is Hawk's hash, so either notifier can go on from the other's count. Beside it each
-# message leaves a mark with its result. Should the message come again, the mark answers for
-# it: nothing is counted twice, and an alert that was decided but not yet sent is decided again.
+# A window is a hash in Hawk's format, so either notifier can continue the other's count. Each
+# message also leaves a mark that holds its result. A redelivered message gets that result again, so
+# it is not counted twice, and an alert that was not yet sent is not lost.
 _COUNT = """
 local MINUTE, DAY = 60000, 86400000
 local time = redis.call('TIME')
@@ -31,7 +31,7 @@ for i = 1, #KEYS / 2 do
         end
         redis.call('HSET', window, 'eventsCount', whole(before + count))
 
-        -- Marks past the threshold are the many, and can no longer change this window.
+        -- Most marks are past the threshold and cannot change this window, so they expire soon.
         local keep = 15 * MINUTE
         result = 'counted'
         if before + count < threshold then
@@ -58,7 +58,7 @@ class Increment(NamedTuple):
 
 
 async def count(redis: Redis, increments: list[Increment]) -> list[int]:
-    """Add the tallies, and return the indexes of those that cross their rule's threshold."""
+    """Apply the increments, and return the indexes of those that cross their rule's threshold."""
     if not increments:
         return []
     keys: list[str] = []

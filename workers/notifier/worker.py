@@ -10,17 +10,18 @@ from warrener import BatchWorker, Task
 from warrener.protocol.message import new_id
 from warrener.tracking.events import GroupActivity, HexId
 from warrener.tracking.projects import Project, find_projects
-from warrener.tracking.senders.messages import Alert, AlertedGroup
+from warrener.tracking.sender_tasks import Alert, AlertedGroup
 
 from . import windows
 from .rules import AlertRule, read_rule
+from .windows import Increment
 
 RULES_TTL = 2  # how long a changed rule can go unnoticed
 
 
 class IncomingActivity(GroupActivity, rename="camel"):
     count: Annotated[int, msgspec.Meta(ge=1, le=10**12)] = 0
-    """0 when it was not sent, which tells Hawk's grouper from ours."""
+    """0 if the field is absent, which means that Hawk's grouper sent the message."""
 
 
 class IncomingUpdate(msgspec.Struct, rename="camel"):
@@ -50,10 +51,8 @@ class Notifier(BatchWorker[IncomingUpdate]):
                 if not rule.matches(event.title):
                     continue
                 if rule.counts:
-                    occurrences = event.count or 1
-                    increments.append(
-                        windows.Increment(project_id, rule, event.group_hash, key, occurrences)
-                    )
+                    count = event.count or 1
+                    increments.append(Increment(project_id, rule, event.group_hash, key, count))
                     counted.append(task)
                 elif event.is_new:
                     self._alert(task, key, rule)
@@ -61,7 +60,7 @@ class Notifier(BatchWorker[IncomingUpdate]):
             self._alert(counted[index], increments[index].message_key, increments[index].rule)
 
     def _alert(self, task: Task[IncomingUpdate], key: str, rule: AlertRule) -> None:
-        """Sent again, an alert has the same id, and the senders deliver an id once."""
+        """A repeated alert has the same id, and the senders deliver each id once."""
         event = task.payload.event
         group = AlertedGroup(event.group_hash, repetition_id=event.repetition_id)
         message = {"type": "event", "payload": Alert(task.payload.project_id, rule.id, [group])}
@@ -93,10 +92,10 @@ class Notifier(BatchWorker[IncomingUpdate]):
 
 
 def _key_of(task: Task[IncomingUpdate]) -> str:
-    """What stays the same when a message comes again."""
+    """A key that stays the same when the message is redelivered."""
     event = task.payload.event
     if not event.count and (event.is_new or event.repetition_id):
-        # Hawk's has no id, or gains one on its way round. But it names its one occurrence.
+        # Hawk's messages have no stable id, but each names a single occurrence.
         identity = event.repetition_id or "first"
     else:
         identity = task.id or new_id()

@@ -11,15 +11,12 @@ list, `unlisted`, of the files that may be in GridFS without being in `files`:
 A task that dies at any step comes back, and its step 3 clears what it left.
 """
 
-from contextlib import suppress
-
 from bson import ObjectId
-from gridfs.errors import NoFile
 from pymongo.errors import DuplicateKeyError
 
 from warrener import CriticalError
 from warrener.db import Document, Mongo
-from warrener.tracking.releases import listed_maps
+from warrener.tracking.releases import delete_maps, listed_maps
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
 from .upload import MapFile
@@ -30,7 +27,7 @@ UNLISTED = "unlisted"
 class StoredRelease:
     def __init__(self, db: Mongo, project_id: str, name: str) -> None:
         self._releases = db.database(EVENTS_DATABASE)[RELEASES]
-        self._bucket = db.bucket(RELEASES, EVENTS_DATABASE)
+        self._db = db
         self._key = {"projectId": project_id, "release": name}
 
     async def save(self, commits: list[Document], maps: list[MapFile]) -> None:
@@ -42,8 +39,9 @@ class StoredRelease:
         await self._claim(commits, uploads)
         if not maps:
             return
-        for listed, each in zip(uploads, maps, strict=True):
-            await self._bucket.upload_from_stream_with_id(listed["_id"], each.name, each.content)
+        bucket = self._db.bucket(RELEASES, EVENTS_DATABASE)
+        for upload, each in zip(uploads, maps, strict=True):
+            await bucket.upload_from_stream_with_id(upload["_id"], each.name, each.content)
         while (unwanted := await self._list(uploads)) is None:
             pass  # another upload changed the release meanwhile, so one of us made progress
         await self._discard(unwanted)
@@ -62,7 +60,7 @@ class StoredRelease:
             await self._releases.update_one(self._key, update, upsert=True)
 
     async def _list(self, uploads: list[Document]) -> list[Document] | None:
-        """Return the entries whose files are to be deleted, or None after losing a race."""
+        """Move the uploads to `files`. Return the files to delete, or None after losing a race."""
         release = await self._releases.find_one(self._key, {"files": 1, UNLISTED: 1})
         if release is None:
             await self._discard(uploads)
@@ -74,7 +72,8 @@ class StoredRelease:
         ours = {each["_id"] for each in uploads}
 
         files, waiting = [], []
-        # Ours count even if no longer claimed: they may have been deleted before we wrote them.
+        # Delete our uploads that lost, even if unclaimed: another task may have tried to delete
+        # them before we wrote them.
         spent = {each["_id"]: each for each in uploads if each["_id"] not in moved}
         for each in listed_maps(release):
             if each.get("mapFileName") in winners:
@@ -99,9 +98,7 @@ class StoredRelease:
 
     async def _discard(self, uploads: list[Document]) -> None:
         ids = [each["_id"] for each in uploads]
-        for id in ids:
-            with suppress(NoFile):  # its chunks are deleted all the same
-                await self._bucket.delete(id)
+        await delete_maps(self._db, ids)
         if ids:
             await self._releases.update_one(self._key, {"$pull": {UNLISTED: {"_id": {"$in": ids}}}})
         await self._releases.update_one({**self._key, UNLISTED: []}, {"$unset": {UNLISTED: ""}})

@@ -4,7 +4,7 @@ from weakref import WeakValueDictionary
 from warrener import NonCriticalError, Worker
 from warrener.tracking.cleanup import as_text
 from warrener.tracking.events import ERRORS_EXCHANGE
-from warrener.tracking.storage import EVENTS_DATABASE, RELEASES, ensure_indexes
+from warrener.tracking.storage import EVENTS_DATABASE, RELEASES, ensure_indexes_or_warn
 
 from .store import StoredRelease
 from .upload import Release, Upload, read_commits, read_maps
@@ -24,19 +24,15 @@ class ReleaseWorker(Worker[Upload]):
         key = task.project_id.lower(), as_text(task.payload.release)
         # Uploads to one release keep their order, so that the later of two maps stays.
         async with self._locks.setdefault(key, asyncio.Lock()):
-            await self._ensure_unique_releases()
+            await ensure_indexes_or_warn(self.db.database(EVENTS_DATABASE)[RELEASES], self.logger)
             problems = await self._save(StoredRelease(self.db, *key), task.payload)
         if problems:
             raise NonCriticalError(
                 f"the rest of the upload is stored, but {' and '.join(problems)}"
             )
 
-    async def _ensure_unique_releases(self) -> None:
-        for refusal in await ensure_indexes(self.db.database(EVENTS_DATABASE)[RELEASES]):
-            self.logger.warning("an index could not be created", index=refusal)
-
     async def _save(self, stored: StoredRelease, release: Release) -> list[str]:
-        """Store all that is sound, and describe what is not."""
+        """Store the valid parts of an upload, and describe the invalid ones."""
         problems = []
         try:
             commits = await asyncio.to_thread(read_commits, release.commits)

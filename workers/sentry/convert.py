@@ -24,7 +24,7 @@ _ADDONS = (
 
 
 def catcher_type_of(event: Fields) -> str:
-    """Also the queue that the event goes to."""
+    """The catcher type, which is also the name of the queue that the event goes to."""
     is_browser = _BROWSER_SDK.search(text(fields(event.get("sdk")).get("name")))
     return "errors/javascript" if is_browser else "errors/default"
 
@@ -56,7 +56,7 @@ def payload_of(event: Fields, header: Fields) -> Fields:
 
 
 def _owner_of_backtrace(event: Fields, exceptions: list[Fields]) -> Fields:
-    """The first exception, unless it has no frames and something else has."""
+    """The first exception that has frames, else the event, else the most relevant thread."""
     for owner in (*exceptions, event):
         if frames_of(owner):
             return owner

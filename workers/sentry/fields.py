@@ -23,7 +23,7 @@ def objects(value: Any) -> list[Fields]:
 
 
 def text(value: Any) -> str:
-    """Null is empty. An object is masked first, while its keys can still be told apart."""
+    """Any value as text, with null as "". An object is masked first, while it still has keys."""
     if type(value) is str:
         return value
     return "" if value is None else as_text(mask(value))

@@ -29,7 +29,7 @@ def frames_of(owner: Fields) -> list[Fields]:
 
 
 def backtrace_of(frames: list[Fields]) -> list[Fields]:
-    """Innermost first. Of a runaway recursion, the two ends are what matters."""
+    """Return the frames innermost first. Of a very deep stack, only the two ends are kept."""
     if len(frames) > INNERMOST_FRAMES + OUTERMOST_FRAMES:
         frames = frames[:OUTERMOST_FRAMES] + frames[-INNERMOST_FRAMES:]
     return [_convert(frame) for frame in reversed(frames)]
@@ -47,7 +47,7 @@ def _convert(frame: Fields) -> Fields:
     if line and (source := _source(frame, line)):
         converted["sourceCode"] = source
     if variables := fields(get("vars")):
-        # Masked first: flattening parts a name from its value in pairs like ["Cookie", "..."].
+        # Mask first: flattening separates a name from its value in pairs like ["Cookie", "..."].
         converted["arguments"] = list(islice(_flatten(mask(variables), ""), MAX_ARGUMENTS))
     return converted
 

@@ -1,4 +1,4 @@
-"""The parameters of a log line. Apart from the line they have no names to be masked by."""
+"""Masking a log record's parameters, which have names only in the formatted line."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _COMPARED_LENGTH = 100  # the line may hold only the start of a long one
 
 
 def hide_parameters(record: Fields, field: str, line: str) -> Fields:
-    """A copy of the entry, without those parameters in `field` that masking takes from the line."""
+    """Copy the record, hiding each parameter in `field` that masking removes from the line."""
     masked = mask_text(line)
     if masked == line:
         return record

@@ -1,4 +1,4 @@
-"""An event's title. It decides the group, so wherever Hawk has a proper one, this is the same."""
+"""An event's title. It decides the group, so it matches Hawk's wherever Hawk's is usable."""
 
 import re
 from itertools import count
@@ -39,7 +39,7 @@ def logged_text(record: Any) -> str:
 
 
 def _fill(template: str, parameters: Any) -> str:
-    # Not `%` or `format`, with which a template could ask for a gigabyte of padding.
+    # With `%` or `format`, a template could ask for a gigabyte of padding.
     parameters = mask(parameters)
     if type(parameters) is list:
         parameters = {str(index): each for index, each in enumerate(parameters)}

@@ -51,7 +51,7 @@ class SentryWorker(Worker[EnvelopeTask]):
 
 
 def _task_id(project_id: str, event_id: Any) -> str | None:
-    """The same for each time that an SDK sends the event, so the grouper counts it once."""
+    """An id that is the same each time an SDK sends the event, so that it is counted once."""
     if not isinstance(event_id, str):
         return None
     digits = event_id.replace("-", "").lower()

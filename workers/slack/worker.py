@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from warrener.tracking.senders.hook import HookSender
-from warrener.tracking.senders.notice import ErrorSummary, Link, Notice
+from warrener.tracking.senders import ErrorSummary, HookSender, Link, Notice
 from warrener.tracking.senders.text import ENTITIES, code_block, counted, escaping, fit, units
 
 Block = dict[str, Any]
@@ -65,5 +64,5 @@ def _button(link: Link) -> Block:
 
 
 def _plain(text: str, limit: int) -> Block:
-    """Slack's markup has no escape for `*` or `_`, so text goes where none is read."""
+    """Use plain text, because Slack's markup has no escape for `*` or `_`."""
     return {"type": "plain_text", "text": fit(text, limit, _escape) or "…", "emoji": False}

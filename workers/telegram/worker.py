@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from warrener.tracking.senders.hook import HookSender
+from warrener.tracking.senders import HookSender, Notice
 from warrener.tracking.senders.markdown import Markdown
-from warrener.tracking.senders.notice import Notice
 from warrener.tracking.senders.text import escaping
 
-# Telegram's first Markdown has no escapes inside an entity, so a title cannot be bold.
+# Telegram's legacy Markdown has no escapes inside an entity, so a title cannot be bold.
 _MARKDOWN = Markdown(escaping({mark: f"\\{mark}" for mark in "_*`["}), title="{}")
 
 

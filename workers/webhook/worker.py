@@ -5,8 +5,7 @@ from typing import Any
 import msgspec
 
 from warrener.tracking.cleanup import from_bson
-from warrener.tracking.senders.hook import HookSender
-from warrener.tracking.senders.notice import Notice
+from warrener.tracking.senders import HookSender, Notice
 
 
 class WebhookSender(HookSender):

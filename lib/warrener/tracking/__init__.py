@@ -1,1 +1,1 @@
-"""What the error-tracking workers share."""
+"""What the tracker's workers share. `admin`, `collector` and `senders` are the public parts."""

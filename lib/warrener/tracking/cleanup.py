@@ -1,4 +1,4 @@
-"""Making a payload fit to keep: free of secrets, and of the shape that Hawk's API expects."""
+"""Preparing a payload for storage: masking it, and giving it the shape that Hawk's API expects."""
 
 import contextlib
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def title_of(payload: Payload) -> str:
 
 
 def clean(payload: Payload) -> Payload:
-    """A masked and tidied copy, unknown fields kept. Copies share parts: change none."""
+    """Return a masked, normalised copy. Copies share cached parts, so do not modify the result."""
     cleaned: Payload = mask({**payload, "backtrace": None})
     cleaned["title"] = title_of(cleaned)
     if "backtrace" in payload:
@@ -45,7 +45,7 @@ def clean(payload: Payload) -> Payload:
 
 
 def to_stored(payload: Payload) -> Payload:
-    """A clean payload as the `payload` of a group's document."""
+    """Convert a clean payload to the `payload` field of a group's document."""
     encoded = {
         name: msgspec.json.encode(payload[name]).decode()
         for name in _ENCODED_FIELDS
@@ -56,7 +56,7 @@ def to_stored(payload: Payload) -> Payload:
 
 
 def from_stored(stored: Any) -> Payload:
-    """The `payload` of a group's document, ours or Hawk's, as the JSON that deltas start from."""
+    """Convert a group's `payload` field, ours or Hawk's, to the JSON that deltas start from."""
     if not isinstance(stored, dict):
         return {}
     payload: Payload = msgspec.json.decode(msgspec.json.encode(stored, enc_hook=from_bson))
@@ -66,7 +66,7 @@ def from_stored(stored: Any) -> Payload:
                 payload[name] = msgspec.json.decode(payload[name])
     for frame in _as_list(payload.get("backtrace")):
         if isinstance(frame, dict):
-            # With the very parts that `clean` gives out, a delta need not compare them.
+            # Use the same objects that `clean` returns, so that `diff` can skip them by identity.
             shared = _clean_frame(frame)
             if msgspec.json.encode(shared) == msgspec.json.encode(frame):
                 frame.update(shared)
@@ -88,8 +88,13 @@ def as_text(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list, or none if the value is not a list."""
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
 def _memoized(clean_part: Callable[[Any], Part]) -> Callable[[Any], Part]:
-    """An error that repeats brings the same frames again, and they are most of its bytes."""
+    """Cache results by their input's JSON, since a repeated error sends the same frames again."""
 
     @lru_cache(maxsize=4096)
     def clean_json(text: bytes) -> Part:
@@ -120,7 +125,7 @@ def _clean_frame(frame: Any) -> Payload:
 
 @_memoized
 def _clean_location(frame: Payload) -> Payload:
-    """A frame without its arguments, which alone differ when an error repeats."""
+    """Clean all but the arguments, the only part of a frame that differs between repetitions."""
     cleaned = {}
     for name, value in frame.items():
         if clean_field := _FRAME_FIELDS.get(name):
@@ -151,7 +156,7 @@ def _clean_arguments(arguments: Any) -> list[str]:
 
 
 def _hide_argument(argument: Any) -> Any:
-    """All that follows the sign is one value here, whatever it holds."""
+    """In `name=value` with a secret name, hide everything after the first `=`."""
     if isinstance(argument, str):
         name, sign, _ = argument.partition("=")
         if sign and is_secret(name):
@@ -171,7 +176,7 @@ def _clean_source(lines: Any) -> list[Payload]:
 def _clean_line(content: Any) -> str | None:
     if content is None:
         return None
-    # The margin lets a secret be recognised where the cut falls inside it.
+    # Mask twice the length that is kept, to recognise a secret that spans the cut.
     text = as_text(content)
     code = mask_code(text[: 2 * SOURCE_LINE_LENGTH])
     units = code.encode("utf-16-le")

@@ -21,7 +21,7 @@ def diff(old: Any, new: Any) -> Any:
         return [None, new]
     if kind is not dict and kind is not list:
         return None if old == new else [None, new]
-    if old == new and encode(old) == encode(new):  # to Python alone, [1] equals [True]
+    if old == new and encode(old) == encode(new):  # Python takes [1] and [True] for equal
         return None
     return _diff_objects(old, new) if kind is dict else _diff_lists(old, new)
 
@@ -32,7 +32,7 @@ def _diff_objects(old: dict[str, Any], new: dict[str, Any]) -> Any:
     for key, value in new.items():
         before = old.get(key, _ABSENT)
         if value is before or (type(value) is str and value == before):
-            continue  # the commonest cases, spared a call
+            continue  # the commonest cases, handled without a call
         if before is _ABSENT:
             changes[key] = [value]
             added += 1

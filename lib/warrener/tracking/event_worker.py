@@ -13,7 +13,7 @@ from warrener.tracking.events import ERRORS_EXCHANGE, GROUPER, Event, HexId
 
 
 class CatcherMessage(msgspec.Struct, rename="camel"):
-    """An event as it arrives: a collector names its project, a catcher gives a token."""
+    """An incoming event. It has a `projectId` if a collector sent it, and otherwise a token."""
 
     payload: msgspec.Raw
     project_id: HexId | None = None
@@ -37,7 +37,7 @@ class EventWorker(Worker[CatcherMessage]):
             payload=task.payload,
             timestamp=int(time.time()) if task.timestamp is None else task.timestamp,
         )
-        # The id is kept, not derived from the body: a retry may carry another time.
+        # Pass the task's id on. An id derived from the body would change with a retry's timestamp.
         await self.add_task(GROUPER, await self.prepare(event), id=_valid_task_id(self.message.id))
 
     async def prepare(self, event: Event[msgspec.Raw]) -> Event[Any]:
@@ -65,7 +65,7 @@ class EventWorker(Worker[CatcherMessage]):
 
 
 def _valid_task_id(id: str | None) -> str | None:
-    """A foreign producer's id can be any text, but one that we send cannot."""
+    """Another producer's id can be any text. Hash one that `add_task` would refuse."""
     if id is None or (id.isprintable() and len(id) <= MAX_ID_LENGTH):
         return id
     return sha256(id.encode(errors="backslashreplace")).hexdigest()

@@ -31,11 +31,11 @@ class GroupActivity(msgspec.Struct, rename="camel"):
     repetition_id: str | None = None
     """The latest repetition. None when the group is new."""
     count: Annotated[int, msgspec.Meta(ge=1)] = 1
-    """The occurrences, a first one included. Hawk's grouper sends none, and means one."""
+    """The number of occurrences, including a first one. Hawk's grouper omits it and means 1."""
 
 
 class GroupUpdate(msgspec.Struct, rename="camel"):
-    """What the grouper tells the notifier."""
+    """The message that the grouper sends to the notifier."""
 
     project_id: HexId
     event: GroupActivity

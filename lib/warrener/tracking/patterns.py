@@ -36,7 +36,7 @@ class PatternError(WarrenerError):
 
 
 class Pattern:
-    """A compiled pattern. Making one checks it."""
+    """A compiled pattern. The constructor raises `PatternError` for an invalid one."""
 
     def __init__(self, source: str) -> None:
         if len(source) > MAX_LENGTH:
@@ -61,7 +61,7 @@ class Pattern:
 
 
 def _unrolled_size(tokens: list[str]) -> int:
-    """An upper bound: it takes every repeated group to enclose all the rest."""
+    """An upper bound on the compiled size, assuming that each repeated group encloses the rest."""
     of_groups, of_atoms = 1, 1
     for before, token in pairwise(tokens):
         if count := _COUNT.match(token):

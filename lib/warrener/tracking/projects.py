@@ -1,4 +1,4 @@
-"""Reading projects. Hawk's API owns their documents, so nothing in them is taken on trust."""
+"""Reading projects. Hawk's API also writes their documents, so any field may be malformed."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bson import ObjectId
 
 from warrener.db import Collection, Document, Mongo
+from warrener.tracking.cleanup import objects_in
 from warrener.tracking.storage import ACCOUNTS_DATABASE
 
 CHANNELS = ("email", "slack", "loop", "telegram", "webhook")  # those that a rule can name
@@ -18,19 +19,18 @@ class Project:
     id: str
     document: Document = field(default_factory=dict, repr=False)
 
+    def items_of(self, field: str) -> list[Document]:
+        return objects_in(self.document.get(field))
+
     @property
     def patterns(self) -> list[str]:
         """The grouping patterns, in their stored order."""
-        patterns = (item.get("pattern") for item in self._entries("eventGroupingPatterns"))
+        patterns = (item.get("pattern") for item in self.items_of("eventGroupingPatterns"))
         return [pattern for pattern in patterns if isinstance(pattern, str)]
 
     @property
     def enabled_rules(self) -> list[Document]:
-        return [rule for rule in self._entries("notifications") if rule.get("isEnabled")]
-
-    def _entries(self, name: str) -> list[Document]:
-        entries = self.document.get(name)
-        return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
+        return [rule for rule in self.items_of("notifications") if rule.get("isEnabled")]
 
 
 def projects_collection(db: Mongo) -> Collection:

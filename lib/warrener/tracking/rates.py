@@ -12,7 +12,7 @@ class Rate(NamedTuple):
 
     @classmethod
     def of(cls, document: Mapping[str, Any]) -> Self | None:
-        """The rate of a project, a workspace or a plan. Zero or nonsense means it sets none."""
+        """The rate that a project, workspace or plan sets. None if it is zero or malformed."""
         try:
             rate = cls(int(document[RATE_FIELD]["N"]), int(document[RATE_FIELD]["T"]))
         except (KeyError, TypeError, ValueError, OverflowError):

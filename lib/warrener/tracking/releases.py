@@ -1,9 +1,15 @@
-"""What the workers that store source maps and those that read them agree on."""
+"""How source maps are stored, for the workers that write, read and delete them."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from warrener.db import Document
+from gridfs.errors import NoFile
+
+from warrener.db import Document, Mongo
+from warrener.tracking.cleanup import objects_in
+from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
 LONGEST_NAME = 1024  # of a release, a map or a script
 
@@ -12,8 +18,13 @@ _SCRIPT_GUARD = re.compile(rb"\)\]\}'[^\n]*\n")
 
 def listed_maps(release: Document | None) -> list[Document]:
     """A release's `{_id, mapFileName, originFileName}` entries. Hawk may list a map twice."""
-    files: Any = release.get("files") if release else None
-    return [each for each in files or () if isinstance(each, dict) and "_id" in each]
+    return [each for each in objects_in((release or {}).get("files")) if "_id" in each]
+
+
+async def delete_maps(db: Mongo, ids: Iterable[Any]) -> None:
+    for id in ids:
+        with suppress(NoFile):  # the chunks of a half-written file are deleted all the same
+            await db.bucket(RELEASES, EVENTS_DATABASE).delete(id)
 
 
 def json_of_map(content: bytes) -> bytes:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from pymongo import DESCENDING, TEXT, IndexModel
+from pymongo import DESCENDING, TEXT, IndexModel, ReadPreference
 from pymongo.errors import OperationFailure
+from structlog.typing import FilteringBoundLogger
 
-from warrener.db import Collection, Database
+from warrener.db import Collection, Database, Mongo
 from warrener.stores.outages import is_outage
 
 # The settings that name the two databases, for `db.database(...)`.
@@ -22,8 +23,8 @@ DAY = 24 * 3600
 _BY_TIME = IndexModel("timestamp", name="timestamp", sparse=True)
 _BY_TASK = IndexModel("taskKey", name="taskKey", sparse=True)
 
-# By the part of a collection's name before the colon. Hawk's API creates these as well, and
-# fails unless their names and options are its own. Those that only it reads are left to it.
+# These are keyed by the part of a collection's name before the colon. Hawk's API creates the same
+# indexes, and fails if their names or options differ.
 HAWK_INDEXES = {
     "events": [IndexModel("groupHash", name="groupHashUnique", unique=True), _BY_TIME],
     "repetitions": [_BY_TIME],
@@ -78,6 +79,11 @@ class ProjectCollections:
         return iter((self.events, self.repetitions, self.daily, self.users))
 
 
+def primary_events_database(db: Mongo) -> Database:
+    """For workers whose writes depend on what they read, which a secondary may not have yet."""
+    return db.database(EVENTS_DATABASE).with_options(read_preference=ReadPreference.PRIMARY)
+
+
 def day_of(timestamp: float) -> int:
     """The UTC midnight that starts a time's day."""
     return int(timestamp // DAY) * DAY
@@ -88,10 +94,10 @@ def kind_of(collection_name: str) -> str:
 
 
 async def ensure_indexes(collection: Collection) -> list[str]:
-    """Create the indexes that a collection lacks, and describe those the server refused.
+    """Create the indexes that a collection lacks, and describe those that the server refused.
 
-    A refusal is no error. Old data may break a unique index, and the embedded server has no
-    text ones; either way only speed suffers.
+    A refusal only costs speed, so it is not raised. Old data may break a unique index, and the
+    embedded server has no text indexes.
     """
     kind = kind_of(collection.name)
     wanted = [*HAWK_INDEXES.get(kind, ()), *OWN_INDEXES.get(kind, ())]
@@ -100,8 +106,13 @@ async def ensure_indexes(collection: Collection) -> list[str]:
     return await _create(collection, missing) if missing else []
 
 
+async def ensure_indexes_or_warn(collection: Collection, logger: FilteringBoundLogger) -> None:
+    for refusal in await ensure_indexes(collection):
+        logger.warning("an index could not be created", index=refusal)
+
+
 def _key_of(index: Mapping[str, Any]) -> dict[str, Any]:
-    """As it was asked for: the server describes a text index in its own terms."""
+    """The key as `IndexModel` has it. The server reports a text index's fields as `weights`."""
     return dict.fromkeys(index["weights"], TEXT) if "weights" in index else dict(index["key"])
 
 

@@ -28,7 +28,7 @@ def new_token() -> tuple[str, str]:
 
 
 def key_of(token: object) -> str | None:
-    """The key by which a token's project is found, or None if this is no token."""
+    """The key that identifies a token's project, or None if the token is malformed."""
     if not isinstance(token, str) or len(token) > _LONGEST_TOKEN:
         return None
     try:

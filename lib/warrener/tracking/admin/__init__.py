@@ -1,4 +1,26 @@
-"""What people do to a tracker: make projects, set alerts and patterns, and look into errors.
+"""Managing projects, alert rules and errors from Python. Bad input raises `WarrenerError`.
 
-Plain functions over a `Mongo`, with no terminal in them. They refuse with `WarrenerError`.
+Grouping patterns need the `tracker` extra, so they are imported from `admin.patterns`.
 """
+
+from warrener.tracking.admin.browse import list_groups
+from warrener.tracking.admin.groups import Group, choose_group, mark_group, read_occurrence
+from warrener.tracking.admin.projects import choose_project, create_project, list_projects, set_rate
+from warrener.tracking.admin.rules import Rule, add_rule, enable_rule, list_rules, remove_rule
+
+__all__ = [
+    "Group",
+    "Rule",
+    "add_rule",
+    "choose_group",
+    "choose_project",
+    "create_project",
+    "enable_rule",
+    "list_groups",
+    "list_projects",
+    "list_rules",
+    "mark_group",
+    "read_occurrence",
+    "remove_rule",
+    "set_rate",
+]

@@ -34,15 +34,15 @@ from warrener.tracking.storage import DAY, ProjectCollections, day_of
 PAGE = 25
 TREND_DAYS = 14
 
-_MAX_INDEX_MATCHES = 200  # matches that are simply read and sorted
+_MAX_INDEX_MATCHES = 200  # up to this many are read and sorted in memory
 _WORDS_TRIED = 6
-_SCAN_SIZES = (60, 240, 700)  # daily rows; past these the reader is asked whether to go on
+_SCAN_SIZES = (60, 240, 700)  # daily rows per query; after the last, a short page is returned
 _ORDER = ("groupingTimestamp", "lastRepetitionTime", "_id")
 _SUMMARY_FIELDS = ("title", "user", "release")
 
 
 class Cursor(NamedTuple):
-    """Where a group stands in a list: the keys of its latest daily row, or its mark's time."""
+    """A position in a list of groups: the sort keys of a daily row, or the time of a mark."""
 
     day: float
     time: float
@@ -79,9 +79,10 @@ async def browse_groups(
     search: str = "",
     after: Cursor | None = None,
 ) -> GroupPage:
-    """The groups seen most recently, of those whose title holds `search` in any case.
+    """A page of the groups whose title contains `search` in any case, last seen first.
 
-    The resolved alone, or the ignored, come in the order of their marking unless searched.
+    Without a search, a list of only resolved or only ignored groups is ordered by when they were
+    marked.
     """
     stored = stored_in(db, project.id)
     if len(statuses) == 1 and not search and (mark := next(iter(statuses))) in get_args(Mark):
@@ -107,7 +108,7 @@ async def browse_groups(
             return _page(found, None)
         among = {"groupHash": {"$in": list({day["groupHash"] for day in days})}}
         rows = await stored.events.find(among | _title_filter(search), SUMMARY).to_list(None)
-        ids = {day["_id"] for day in days}  # a group is listed at its latest day alone
+        ids = {day["_id"] for day in days}  # list a group only at its latest daily row
         found += [each for each in await wanted(rows) if each.cursor.id in ids]
         scanned_to = Cursor.of(days[-1]) if len(days) == size else None
         if scanned_to is None or len(found) > PAGE:
@@ -123,7 +124,7 @@ async def list_groups(
     search: str = "",
     limit: int = 20,
 ) -> list[Group]:
-    """As many pages of each project as `limit` needs, the most recently seen first."""
+    """Up to `limit` groups from all the projects, the most recently seen first."""
 
     async def read(project: Project) -> list[Group]:
         groups: list[Group] = []
@@ -139,7 +140,7 @@ async def list_groups(
 
 
 async def read_trend(db: Mongo, group: Group, days: int) -> list[int]:
-    """Its occurrences on each of the last UTC days, oldest first."""
+    """A group's count of occurrences on each of the last UTC days, oldest first."""
     rows = stored_in(db, group.project_id).daily.find(
         {"groupHash": group.group_hash} | _last_days(days)
     )
@@ -149,7 +150,7 @@ async def read_trend(db: Mongo, group: Group, days: int) -> list[int]:
 async def list_occurrences(
     db: Mongo, group: Group, before: ObjectId | None, limit: int
 ) -> list[OccurrenceSummary]:
-    """Its repetitions, the last to arrive first."""
+    """A group's repetitions, newest first."""
     stored = stored_in(db, group.project_id)
     query: Document = {"groupHash": group.group_hash} | ({"_id": {"$lt": before}} if before else {})
     rows = await stored.repetitions.find(query).sort("_id", -1).limit(limit).to_list(None)
@@ -185,16 +186,16 @@ def _title_filter(search: str) -> Document:
 
 
 async def _search_index(stored: ProjectCollections, search: str) -> list[Document] | None:
-    """All matches, if there are some and one of the words is in few titles."""
+    """Find the matches through the text index. None means that the caller has to scan."""
     words = sorted(dict.fromkeys(re.findall(r"\w+", search)), key=len, reverse=True)
     for word in words[:_WORDS_TRIED]:
-        # The word alone: with the whole search as a filter, the limit would not bound the reading.
+        # Query by the word alone: with a second filter, the limit would not bound the scan.
         matching = stored.events.find({"$text": {"$search": word}}, ["_id"]).limit(
             _MAX_INDEX_MATCHES + 1
         )
         try:
             ids = [row["_id"] for row in await matching.to_list(None)]
-        except OperationFailure:  # it has no text index; any other failure comes again at once
+        except OperationFailure:  # there is no text index; the scan will raise any other failure
             return None
         if 0 < len(ids) <= _MAX_INDEX_MATCHES:
             matches = stored.events.find({"_id": {"$in": ids}} | _title_filter(search), SUMMARY)
@@ -222,7 +223,7 @@ async def _listed(
     stored: ProjectCollections, project: Project, rows: list[Document]
 ) -> list[ListedGroup]:
     days: dict[str, list[Document]] = defaultdict(list)
-    for period in (_last_days(TREND_DAYS), {}):  # older days matter only to a group with no newer
+    for period in (_last_days(TREND_DAYS), {}):  # read older days only for groups with no newer
         if hashes := [row["groupHash"] for row in rows if row["groupHash"] not in days]:
             among = {"groupHash": {"$in": hashes}} | period
             async for day in stored.daily.find(among, ["groupHash", "count", *_ORDER]):

@@ -48,7 +48,7 @@ class Group(msgspec.Struct, rename="camel"):
     title: str
     catcher_type: str
     status: GroupStatus
-    """`regressed` is resolved, and seen again since."""
+    """`regressed` means that the error was seen again after it was resolved."""
     count: int
     users: int
     first_seen: float
@@ -56,7 +56,7 @@ class Group(msgspec.Struct, rename="camel"):
 
 
 async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group:
-    """The group whose hash starts with `id`, or whose document has it, as in an alert's link."""
+    """The group whose hash starts with `id`, or whose `_id` it is, as in an alert's link."""
     if not _HASH_PREFIX.fullmatch(id := id.lower()):
         raise WarrenerError("an error's id is 4 or more hex digits, as `errors list` shows")
     conditions: list[Document] = [{"groupHash": {"$gte": id, "$lt": id + "g"}}]
@@ -84,7 +84,10 @@ async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group
 async def read_occurrence(
     db: Mongo, group: Group, *, first: bool = False, id: ObjectId | None = None
 ) -> Payload:
-    """The latest payload, the first, or repetition `id`'s. Masked anew: Hawk missed some."""
+    """The payload of the latest occurrence, of the first, or of the repetition `id`.
+
+    It is masked again, because Hawk stored some secrets that we recognise.
+    """
     stored = stored_in(db, group.project_id)
     row = await stored.events.find_one({"_id": ObjectId(group.id)}) or {}
     payload = from_stored(row.get("payload"))
@@ -97,10 +100,10 @@ async def read_occurrence(
 
 
 def apply_repetition(first: Payload, repetition: Document, only: Sequence[str] = ()) -> Payload:
-    """If `first` was read with `only` some fields, the others are not patched."""
+    """Rebuild a repetition's payload. If `first` has `only` some fields, patch just those."""
     payload = first | from_stored(repetition.get("payload"))  # how Hawk stored them before deltas
     if repetition.get("delta"):
-        with suppress(ValueError, msgspec.DecodeError):  # the first is better than none
+        with suppress(ValueError, msgspec.DecodeError):  # a damaged delta shows the first payload
             delta = msgspec.json.decode(repetition["delta"])
             if only and isinstance(delta, dict):
                 delta = {name: delta[name] for name in only if name in delta}
@@ -109,11 +112,11 @@ def apply_repetition(first: Payload, repetition: Document, only: Sequence[str] =
 
 
 async def mark_group(db: Mongo, group: Group, mark: Mark | None) -> Group:
-    """Make `mark` the group's only one of the two. None reopens it."""
+    """Mark the group as resolved or ignored, replacing the other mark. None reopens it."""
     others = {f"marks.{name}": "" for name in ("resolved", "ignored") if name != mark}
     change: Document = {"$unset": others}
     if mark:
-        # A client's clock may run ahead of ours, and what is stored by now is no regression.
+        # A client's clock may be ahead of ours, and stored events must not count as a regression.
         change["$set"] = {f"marks.{mark}": max(int(time.time()), group.last_seen)}
     await stored_in(db, group.project_id).events.update_one({"_id": ObjectId(group.id)}, change)
     return msgspec.structs.replace(group, status=mark or "open")

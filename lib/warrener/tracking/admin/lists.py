@@ -8,22 +8,21 @@ from warrener import WarrenerError
 from warrener.db import Document, Mongo
 from warrener.tracking.projects import Project, projects_collection
 
-SHORT_ID = 6  # of an ObjectId only the end differs, so that is the part shown
+SHORT_ID = 6  # the last digits are shown, since ObjectIds start alike
 
 
 @dataclass(frozen=True)
 class ProjectList:
-    """Each change is one update, so it cannot undo another made at the same time."""
+    """One such list. Each change is an atomic update, so concurrent changes are all kept."""
 
     field: str
     noun: str
 
     def of(self, project: Project) -> list[Document]:
-        items = project.document.get(self.field)
-        return [e for e in items if isinstance(e, dict)] if isinstance(items, list) else []
+        return project.items_of(self.field)
 
     def choose(self, project: Project, id: str) -> Document:
-        """The entry whose id is, or ends with, `id`."""
+        """The item whose id is, or ends with, `id`."""
         found = [item for item in self.of(project) if id and str(item.get("_id")).endswith(id)]
         if len(found) != 1:
             problem = f"several {self.noun}s have" if found else f"no {self.noun} has"

@@ -53,7 +53,7 @@ async def list_projects(db: Mongo) -> list[Project]:
 
 
 async def project_names(db: Mongo) -> dict[str, str]:
-    """By id, oldest first."""
+    """The projects' names by id, oldest project first."""
     rows = await projects_collection(db).find({}, ["name"]).sort("_id").to_list(None)
     return {str(row["_id"]): name_of(Project(str(row["_id"]), row)) for row in rows}
 
@@ -61,7 +61,7 @@ async def project_names(db: Mongo) -> dict[str, str]:
 async def from_each(
     projects: Sequence[Project], read: Callable[[Project], Awaitable[list[Found]]]
 ) -> list[Found]:
-    """No query spans projects, since each has its own collections. So several are read at once."""
+    """Call `read` for several projects at a time, since no query can span their collections."""
     found: list[Found] = []
     for start in range(0, len(projects), _READ_AT_ONCE):
         for some in await asyncio.gather(*map(read, projects[start : start + _READ_AT_ONCE])):

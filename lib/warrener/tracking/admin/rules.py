@@ -15,12 +15,12 @@ from warrener.tracking.projects import CHANNELS, Project
 RULES = ProjectList("notifications", "rule")
 PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 
-_MIN_PERIOD = 60  # Hawk's API wants one on every channel, though nothing obeys it
+_MIN_PERIOD = 60  # Hawk's API requires one on every channel, but it has no effect
 _ADDRESS = re.compile(r"[^\s@<>,;]+@[^\s@<>,;]+")
 
 
 class Rule(msgspec.Struct, rename="camel"):
-    """A rule as it may be shown."""
+    """An alert rule, without its secrets."""
 
     id: str
     enabled: bool
@@ -31,7 +31,7 @@ class Rule(msgspec.Struct, rename="camel"):
     including: list[str]
     excluding: list[str]
     channels: dict[str, str]
-    """Of a URL only the host, since the rest is a secret."""
+    """The endpoints by channel. A URL is cut after its host, since the rest is a secret."""
 
 
 async def add_rule(

@@ -35,7 +35,7 @@ async def read_body(request: web.Request, limit: int) -> bytes:
 
 
 def decompress(body: bytes, encoding: str, limit: int) -> bytes:
-    """Stops at the limit, so a small body that unpacks to gigabytes costs no more than any."""
+    """Stop at the limit, so that a small body cannot expand to gigabytes in memory."""
     try:
         plain, is_complete = _DECOMPRESSORS[encoding](body, limit + 1)
     except (zlib.error, brotli.error):
@@ -69,7 +69,7 @@ def _gzip(body: bytes, limit: int, window: int = _GZIP_OR_ZLIB) -> tuple[bytes, 
 
 
 def _deflate(body: bytes, limit: int) -> tuple[bytes, bool]:
-    """The standard means zlib's format by this word, but many clients leave out its header."""
+    """HTTP's "deflate" is the zlib format, but many clients leave out its header."""
     try:
         return _gzip(body, limit)
     except zlib.error:

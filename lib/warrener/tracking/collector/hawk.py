@@ -66,7 +66,7 @@ class HawkEndpoints:
         return socket
 
     async def close_sockets(self) -> None:
-        """Close each, once it has answered the frame in hand."""
+        """Close each WebSocket after it has answered its current frame."""
 
         async def close(socket: web.WebSocketResponse, busy: asyncio.Lock) -> None:
             async with busy:

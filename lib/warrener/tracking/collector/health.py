@@ -4,7 +4,7 @@ from warrener.log import get_logger
 
 
 class ServerHealth:
-    """Logs each change, so that an outage is two lines however many requests meet it."""
+    """Logs only changes, so that an outage takes two lines however many requests fail."""
 
     def __init__(self, server: str, consequence: str) -> None:
         self._server = server

@@ -29,16 +29,14 @@ class CachedProject(NamedTuple):
 
 
 class ProjectCache:
-    """A key that it lacks brings the next reload forward, so a new project works at once.
+    """Reloads every few seconds, and early for an unknown key, so a new project works at once.
 
-    All who wait share that reload, and reloads rest in between: a flood of made-up keys costs
-    MongoDB no more than one key does.
+    Waiting requests share one reload, and there is a pause between reloads. A flood of invalid keys
+    therefore costs MongoDB no more than one does.
     """
 
     def __init__(self, accounts: Database) -> None:
-        self.health = ServerHealth(
-            "MongoDB", "only the projects that are known already are accepted"
-        )
+        self.health = ServerHealth("MongoDB", "only projects that are known already are accepted")
         self.loaded = False
         self._database = accounts
         self._by_key: dict[str, CachedProject] = {}

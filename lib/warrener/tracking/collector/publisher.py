@@ -1,4 +1,4 @@
-"""What every endpoint does with what it has read: count it, and hand it to the broker."""
+"""Publishing what the endpoints accept, and watching whether the broker is up."""
 
 import asyncio
 from typing import Any
@@ -30,7 +30,7 @@ class Publisher:
         self._unconfirmed = 0
 
     async def accept_event(self, project: CachedProject, queue: str, task: Any, size: int) -> None:
-        """Publish an event, if the project's quota has room. A refused one uses none of it."""
+        """Publish an event if the project's quota allows. A failed publish does not use quota."""
         if (window := self.quotas.check(project)) is None:
             return await self.publish(queue, task, size)
         window.unsynced += 1
@@ -41,7 +41,7 @@ class Publisher:
             raise
 
     async def publish(self, queue: str, task: Any, size: int) -> None:
-        """Return once the broker has confirmed the task, which came as `size` bytes."""
+        """Return once the broker has confirmed the task. `size` is that of the request's body."""
         if self._unconfirmed > _MAX_UNCONFIRMED:
             raise Unavailable("Too much is waiting for the broker")
         self._unconfirmed += size
@@ -59,7 +59,7 @@ class Publisher:
         self.health.mark_up()
 
     async def probe(self) -> None:
-        """Find out about the broker without waiting for an event. A wrong setting is raised."""
+        """Check that the broker answers. An invalid setting raises instead."""
         try:
             async with asyncio.timeout(self.settings.confirm_timeout):
                 await self._probe_transport.count(DEFAULT_QUEUE)

@@ -1,7 +1,7 @@
 """Blocked projects and rate limits.
 
-Both are decided from memory. Redis is consulted in the background, for the blocked set and for
-what other collectors have counted, so it neither slows an event nor stops one by being down.
+Both are checked in memory. The blocked set and the other collectors' counts come from Redis in the
+background, so a slow or absent Redis does not hold up events.
 """
 
 import asyncio
@@ -30,9 +30,9 @@ class RateWindow:
     key: str
     ends: int
     synced: int = 0
-    """All collectors' events, as Redis last told."""
+    """The events of all collectors, at the last sync with Redis."""
     unsynced: int = 0
-    """Ours since."""
+    """The events that this collector has accepted since then."""
 
 
 class Quotas:
@@ -49,7 +49,7 @@ class Quotas:
             raise OverQuota("Project has exceeded the events limit", _BLOCKED_FOR)
 
     def check(self, project: CachedProject) -> RateWindow | None:
-        """Refuse unless there is room for an event. Return the window in which to count it."""
+        """Raise `OverQuota`, or return the window that counts events, if there is a rate."""
         self.check_not_blocked(project)
         if project.rate is None:
             return None

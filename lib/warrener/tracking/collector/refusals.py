@@ -4,7 +4,7 @@ from typing import ClassVar
 
 
 class Refusal(Exception):
-    """Its message goes to the client."""
+    """A refused request. The message is sent to the client."""
 
     hawk_status: ClassVar[int] = 400
     sentry_status: ClassVar[int] = 400

@@ -8,7 +8,7 @@ from aiohttp import web
 from warrener.log import get_logger
 from warrener.tracking.collector.refusals import Refusal
 
-# A token is no secret from the pages that send it, and no cookie is read: any origin may call.
+# Any origin may call, since tokens are public in web pages and no cookie is read.
 _CORS = {
     "Access-Control-Allow-Origin": "*",
     "Access-Control-Expose-Headers": "Retry-After, X-Sentry-Rate-Limits, X-Sentry-Error",
@@ -17,7 +17,7 @@ _JSON = {**_CORS, "Content-Type": "application/json"}
 _PREFLIGHT = {
     **_CORS,
     "Access-Control-Allow-Methods": "POST, OPTIONS",
-    "Access-Control-Allow-Headers": "*, Authorization",  # the star alone leaves that one out
+    "Access-Control-Allow-Headers": "*, Authorization",  # the wildcard does not cover Authorization
     "Access-Control-Max-Age": "86400",
 }
 

@@ -64,7 +64,7 @@ class SentryEndpoints:
         return reply(msgspec.json.encode({"id": id} if id else {}))
 
     async def _accept(self, request: web.Request, unpack: Unpack) -> str | None:
-        # Where the key comes first, a refused body is never read or decompressed.
+        # Check a key in the URL or headers first, so that a refused body is never read.
         key = _key_of(request)
         project = await self._admit(key) if key else None
         header, envelope = unpack(await read_body(request, self._limit))
@@ -85,14 +85,14 @@ class SentryEndpoints:
         return project
 
     def _wrap_event(self, event: bytes) -> tuple[_Header, bytes]:
-        if event.startswith(b"eJ"):  # the Raven clients' base64 of zlib, which no header announces
+        if event.startswith(b"eJ"):  # Raven clients send base64 of zlib, without any header
             try:
                 event = decompress(base64.b64decode(event), "deflate", self._limit)
             except ValueError:
                 raise Malformed("The event is neither JSON nor base64") from None
         header = _read_header(event, "The event")
         header.event_id = header.id or uuid.uuid4().hex
-        # On one line and with `sent_at`, Hawk's own worker can read it too.
+        # Hawk's own worker needs the event on one line, and `sent_at` in the header.
         event = payloads.repair_json(event).replace(b"\n", b" ")
         lines = (
             msgspec.json.encode({"event_id": header.id, "sent_at": datetime.now(UTC)}),
@@ -124,6 +124,6 @@ def _read_header(text: bytes, what: str) -> _Header:
 def _refuse(refusal: Refusal) -> web.Response:
     response = refuse(refusal, refusal.sentry_status)
     response.headers["X-Sentry-Error"] = str(refusal)
-    if isinstance(refusal, OverQuota):  # naming no category holds back all of them
+    if isinstance(refusal, OverQuota):  # an empty list of categories means all of them
         response.headers["X-Sentry-Rate-Limits"] = f"{refusal.headers['Retry-After']}::project"
     return response

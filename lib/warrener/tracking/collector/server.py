@@ -49,13 +49,15 @@ async def serve(env: Env, host: str, port: int) -> None:
 
 @asynccontextmanager
 async def collecting(env: Env, host: str, port: int) -> AsyncIterator[str]:
-    """Run a collector, and give its URL. Port 0 is any free one. No server has to be up yet."""
+    """Run a collector and yield its URL. Port 0 picks a free one. Other servers may be down."""
+    server_logger = logging.getLogger("warrener.collector")
+    server_logger.addFilter(_is_server_error)
     async with _publisher(env) as publisher:
         hawk, requests = HawkEndpoints(publisher), _ActiveRequests()
         runner = web.AppRunner(
             _application(publisher, hawk, requests),
             access_log=None,  # a URL may hold a key
-            logger=_logger_without_requests(),
+            logger=server_logger,
             auto_decompress=False,  # aiohttp would go on unpacking a body that we have refused
             shutdown_timeout=1,
         )
@@ -175,13 +177,7 @@ async def _listen(runner: web.AppRunner, host: str, port: int) -> web.TCPSite:
     return site
 
 
-def _logger_without_requests() -> logging.Logger:
-    """aiohttp quotes a request that it cannot parse, with any key in it."""
-    logger = logging.getLogger("warrener.collector")
-    logger.addFilter(_is_server_error)
-    return logger
-
-
 def _is_server_error(record: logging.LogRecord) -> bool:
+    """aiohttp logs a request that it cannot parse, with any key in it, so those are dropped."""
     error = record.exc_info[1] if record.exc_info else None
     return not isinstance(error, HttpProcessingError | web.RequestPayloadError | ConnectionError)

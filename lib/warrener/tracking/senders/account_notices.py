@@ -2,43 +2,39 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
-from warrener.db import Document
 from warrener.errors import NonCriticalError
-from warrener.tracking.senders import messages
+from warrener.tracking import sender_tasks as tasks
+from warrener.tracking.senders.context import NoticeContext, describe, link_to, name_of
 from warrener.tracking.senders.notice import AddressedNotice, Notice
-from warrener.tracking.senders.records import Records, link_to, name_of, user_data, workspace_data
 from warrener.tracking.senders.text import counted
 
 _UNBLOCK = "It accepts no events until its plan is renewed or changed."
 
+# By type of notice. The workspace's name completes each.
+_WORKSPACE_SUBJECTS = {
+    "payment-success": "Payment received for",
+    "payment-failed": "Payment failed for",
+    "block-workspace": "Events are blocked in",
+    "events-limit-almost-reached": "The event limit is near in",
+    "days-limit-almost-reached": "The paid period is ending for",
+    "blocked-workspace-reminder": "Events are still blocked in",
+}
 
-async def sign_up(records: Records, task: messages.SignUp) -> AddressedNotice:
-    notice = Notice(
-        type="sign-up",
-        subject="Your account is ready",
-        paragraphs=["Sign in with your email address, then choose a password of your own."],
-        password=task.password,
-        link=records.page("Sign in"),
-        data={},
-    )
+
+async def sign_up(context: NoticeContext, task: tasks.SignUp) -> AddressedNotice:
+    text = "Sign in with your email address, then choose a password of your own."
+    notice = _with_password(context, "sign-up", "Your account is ready", text, task.password)
     return AddressedNotice(notice, [task.endpoint])
 
 
-async def password_reset(records: Records, task: messages.PasswordReset) -> AddressedNotice:
-    notice = Notice(
-        type="password-reset",
-        subject="Your password was reset",
-        paragraphs=["Sign in with the new password, then choose one of your own."],
-        password=task.new_password,
-        link=records.page("Sign in"),
-        data={},
-    )
+async def password_reset(context: NoticeContext, task: tasks.PasswordReset) -> AddressedNotice:
+    subject = "Your password was reset"
+    text = "Sign in with the new password, then choose one of your own."
+    notice = _with_password(context, "password-reset", subject, text, task.new_password)
     return AddressedNotice(notice, [task.endpoint])
 
 
-async def invitation(records: Records, task: messages.Invitation) -> AddressedNotice:
+async def invitation(context: NoticeContext, task: tasks.Invitation) -> AddressedNotice:
     if not task.invite_link.startswith(("https://", "http://")):
         raise NonCriticalError("inviteLink must start with https:// or http://")
     notice = Notice(
@@ -51,98 +47,65 @@ async def invitation(records: Records, task: messages.Invitation) -> AddressedNo
     return AddressedNotice(notice, [task.endpoint])
 
 
-async def payment_success(records: Records, task: messages.PaymentSuccess) -> AddressedNotice:
-    plan = await records.account("plan", task.tariff_plan_id)
-    user = await records.account("user", task.user_id)
-    notice = _about(
-        records,
-        await records.account("workspace", task.workspace_id),
-        "payment-success",
-        "Payment received for",
-        f"The plan {name_of(plan)} is paid for. Thank you.",
-        user=user_data(user),
-        plan={"id": str(plan["_id"])} | {f: plan.get(f) for f in ("name", "monthlyCharge")},
-    )
-    return AddressedNotice(notice, [task.endpoint])
+async def payment_success(context: NoticeContext, task: tasks.PaymentSuccess) -> AddressedNotice:
+    plan = await context.account("plan", task.tariff_plan_id)
+    user = describe("user", await context.account("user", task.user_id))
+    paid = {"id": str(plan["_id"])} | {name: plan.get(name) for name in ("name", "monthlyCharge")}
+    text = f"The plan {name_of(plan)} is paid for. Thank you."
+    return await _about_workspace(context, task, "payment-success", text, user=user, plan=paid)
 
 
-async def payment_failure(records: Records, task: messages.PaymentFailure) -> AddressedNotice:
-    notice = _about(
-        records,
-        await records.account("workspace", task.workspace_id),
-        "payment-failed",
-        "Payment failed for",
-        f"The payment did not go through: {task.reason or 'no reason was given.'}",
-        reason=task.reason,
-    )
-    return AddressedNotice(notice, [task.endpoint])
+async def payment_failure(context: NoticeContext, task: tasks.PaymentFailure) -> AddressedNotice:
+    text = f"The payment did not go through: {task.reason or 'no reason was given.'}"
+    return await _about_workspace(context, task, "payment-failed", text, reason=task.reason)
 
 
-async def block(records: Records, task: messages.AboutWorkspace) -> AddressedNotice:
+async def block(context: NoticeContext, task: tasks.AboutWorkspace) -> AddressedNotice:
     text = f"The workspace is blocked. {_UNBLOCK}"
-    return await _to_admins(records, task, "block-workspace", "Events are blocked in", text)
+    return await _about_workspace(context, task, "block-workspace", text)
 
 
-async def events_limit(records: Records, task: messages.EventsLimit) -> AddressedNotice:
-    return await _daily_to_admins(
-        records,
-        task,
-        "events-limit-almost-reached",
-        "The event limit is near in",
-        f"The workspace has used {task.events_count:,} of its {task.events_limit:,} events. "
-        "At the limit it stops accepting them.",
-        eventsCount=task.events_count,
-        eventsLimit=task.events_limit,
-    )
+async def events_limit(context: NoticeContext, task: tasks.EventsLimit) -> AddressedNotice:
+    type, used, limit = "events-limit-almost-reached", task.events_count, task.events_limit
+    text = f"The workspace has used {used:,} of its {limit:,} events. "
+    text += "At the limit it stops accepting them."
+    return await _about_workspace(context, task, type, text, eventsCount=used, eventsLimit=limit)
 
 
-async def days_limit(records: Records, task: messages.DaysLimit) -> AddressedNotice:
-    return await _daily_to_admins(
-        records,
-        task,
-        "days-limit-almost-reached",
-        "The paid period is ending for",
-        f"The paid period ends in {counted(task.days_left, 'day')}. "
-        "Renew it to keep receiving events.",
-        daysLeft=task.days_left,
-    )
+async def days_limit(context: NoticeContext, task: tasks.DaysLimit) -> AddressedNotice:
+    days = task.days_left
+    text = f"The paid period ends in {counted(days, 'day')}. Renew it to keep receiving events."
+    return await _about_workspace(context, task, "days-limit-almost-reached", text, daysLeft=days)
 
 
-async def block_reminder(records: Records, task: messages.BlockReminder) -> AddressedNotice:
-    days = task.days_after_block
-    return await _daily_to_admins(
-        records,
-        task,
-        "blocked-workspace-reminder",
-        "Events are still blocked in",
-        f"The workspace has been blocked for {counted(days, 'day') if days else 'a while'}. "
-        + _UNBLOCK,
-        daysAfterBlock=days,
-    )
+async def block_reminder(context: NoticeContext, task: tasks.BlockReminder) -> AddressedNotice:
+    type, days = "blocked-workspace-reminder", task.days_after_block
+    period = counted(days, "day") if days else "a while"
+    text = f"The workspace has been blocked for {period}. {_UNBLOCK}"
+    return await _about_workspace(context, task, type, text, daysAfterBlock=days)
 
 
-async def _to_admins(
-    records: Records, task: messages.AboutWorkspace, *wording: str, **facts: Any
-) -> AddressedNotice:
-    workspace = await records.account("workspace", task.workspace_id)
-    notice = _about(records, workspace, *wording, **facts)
-    return AddressedNotice(notice, await records.admin_endpoints(workspace))
-
-
-async def _daily_to_admins(
-    records: Records, task: messages.AboutWorkspace, *wording: str, **facts: Any
-) -> AddressedNotice:
-    addressed = await _to_admins(records, task, *wording, **facts)
-    return replace(addressed, daily_for=task.workspace_id)
-
-
-def _about(
-    records: Records, workspace: Document, type: str, subject: str, text: str, **facts: Any
+def _with_password(
+    context: NoticeContext, type: str, subject: str, text: str, password: str
 ) -> Notice:
-    return Notice(
+    link = context.page("Sign in")
+    return Notice(type=type, subject=subject, paragraphs=[text], password=password, link=link)
+
+
+async def _about_workspace(
+    context: NoticeContext, task: tasks.AboutWorkspace, type: str, text: str, **facts: Any
+) -> AddressedNotice:
+    """A notice of a payment goes to the payer. The others go to the workspace's admins."""
+    workspace = await context.account("workspace", task.workspace_id)
+    notice = Notice(
         type=type,
-        subject=f"{subject} {name_of(workspace)}",
+        subject=f"{_WORKSPACE_SUBJECTS[type]} {name_of(workspace)}",
         paragraphs=[text],
-        link=records.page("Open the web UI"),
-        data={"workspace": workspace_data(workspace), **facts},
+        link=context.page("Open the web UI"),
+        data={"workspace": describe("workspace", workspace), **facts},
     )
+    if isinstance(task, tasks.PaymentSuccess | tasks.PaymentFailure):
+        return AddressedNotice(notice, [task.endpoint])
+    is_daily = isinstance(task, tasks.EventsLimit | tasks.DaysLimit | tasks.BlockReminder)
+    admins = await context.admin_endpoints(workspace)
+    return AddressedNotice(notice, admins, daily_for=task.workspace_id if is_daily else None)

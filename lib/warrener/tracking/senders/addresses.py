@@ -28,7 +28,7 @@ _SPECIAL = [
 
 class ForbiddenAddressError(OSError):
     def __init__(self, address: str) -> None:
-        # One text for all: aiohttp passes an error on only if a host's addresses failed alike.
+        # The text is constant: aiohttp re-raises only if all of a host's addresses fail alike.
         super().__init__("the address is not public")
         self.address = address
 
@@ -58,7 +58,7 @@ class AllowList:
         return False
 
     def open_socket(self, target: AddrInfoType) -> socket.socket:
-        """Judges the very address being connected to, so DNS cannot change its answer after."""
+        """Check the address at the moment of connecting, so that DNS rebinding cannot evade it."""
         family, kind, protocol, _, (address, *_) = target
         if not self.allows(str(address)):
             raise ForbiddenAddressError(str(address))
@@ -66,7 +66,7 @@ class AllowList:
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    """Some IPv6 addresses only carry an IPv4 one."""
+    """Unwrap an IPv6 address that stands for an IPv4 one."""
     if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
         return IPv4Address(address.packed[-4:])
     return address

@@ -4,41 +4,34 @@ from bson import ObjectId
 
 from warrener.errors import NonCriticalError
 from warrener.tracking.projects import Project
+from warrener.tracking.sender_tasks import Alert, Assignment
+from warrener.tracking.senders.context import NoticeContext, describe, dig, name_of, text_of
 from warrener.tracking.senders.groups import StoredGroup
-from warrener.tracking.senders.messages import Alert, Assignment
 from warrener.tracking.senders.notice import AddressedNotice, Notice
-from warrener.tracking.senders.records import (
-    Records,
-    dig,
-    name_of,
-    project_data,
-    text_of,
-    user_data,
-)
 
 
-async def alert(records: Records, task: Alert) -> AddressedNotice | None:
-    project = await records.account("project", task.project_id)
+async def alert(context: NoticeContext, task: Alert) -> AddressedNotice | None:
+    project = await context.account("project", task.project_id)
     rules = Project(task.project_id, project).enabled_rules
     rule = next((rule for rule in rules if str(rule.get("_id")) == task.rule_id), None)
-    channel = dig(rule, "channels", records.channel)
+    channel = dig(rule, "channels", context.channel)
     if not dig(channel, "isEnabled"):
         return None
     if not (endpoint := text_of(channel, "endpoint")):
-        raise NonCriticalError(f"the rule {task.rule_id} has no endpoint for {records.channel}")
+        raise NonCriticalError(f"the rule {task.rule_id} has no endpoint for {context.channel}")
 
     groups = [
-        await StoredGroup.load(records, project, {"groupHash": each.key}) for each in task.events
+        await StoredGroup.load(context, project, {"groupHash": each.key}) for each in task.events
     ]
     pairs = list(zip(groups, task.events, strict=True))
     several = len(pairs) > 1
     notice = Notice(
         type="several-events" if several else "event",
         subject=f"{f'{len(pairs)} errors' if several else 'Error'} in {name_of(project)}",
-        errors=[group.summary(records, alerted.repetition_id) for group, alerted in pairs],
-        unsubscribe=records.page("Unsubscribe", f"unsubscribe/{project['_id']}/{task.rule_id}"),
+        errors=[group.summary(context, alerted.repetition_id) for group, alerted in pairs],
+        unsubscribe=context.page("Unsubscribe", f"unsubscribe/{project['_id']}/{task.rule_id}"),
         data={
-            "project": project_data(project),
+            "project": describe("project", project),
             "events": [
                 {
                     "event": group.data(),
@@ -52,25 +45,25 @@ async def alert(records: Records, task: Alert) -> AddressedNotice | None:
             "period": dig(channel, "minPeriod"),
         },
     )
-    # A group that was deleted and came back is news again.
+    # A group that was deleted and then recurs has a new id, so it alerts again.
     return AddressedNotice(notice, [endpoint], dedup_key=" ".join(group.id for group in groups))
 
 
-async def assignment(records: Records, task: Assignment) -> AddressedNotice:
-    project = await records.account("project", task.project_id)
-    group = await StoredGroup.load(records, project, {"_id": ObjectId(task.event_id)})
-    assigner = await records.account("user", task.who_assigned_id)
-    assignee = await records.account("user", task.assignee_id)
+async def assignment(context: NoticeContext, task: Assignment) -> AddressedNotice:
+    project = await context.account("project", task.project_id)
+    group = await StoredGroup.load(context, project, {"_id": ObjectId(task.event_id)})
+    assigner = await context.account("user", task.who_assigned_id)
+    assignee = await context.account("user", task.assignee_id)
     notice = Notice(
         type="assignee",
         subject=f"Error assigned in {name_of(project)}",
         paragraphs=[f"Assigned to {name_of(assignee)} by {name_of(assigner)}."],
-        errors=[group.summary(records)],
+        errors=[group.summary(context)],
         data={
-            "project": project_data(project),
+            "project": describe("project", project),
             "event": group.data(),
-            "assignedBy": user_data(assigner),
-            "assignee": user_data(assignee),
+            "assignedBy": describe("user", assigner),
+            "assignee": describe("user", assignee),
             "daysRepeated": group.days_repeated,
         },
     )

@@ -1,4 +1,4 @@
-"""How a delivery fails when it is worth another try."""
+"""The error of a delivery that should be retried."""
 
 from warrener.errors import CriticalError
 

@@ -5,13 +5,13 @@ Text is masked again here, since Hawk stored titles and source lines as they cam
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from warrener.db import Document
 from warrener.masking import mask, mask_code
-from warrener.tracking.cleanup import as_text, from_stored
+from warrener.tracking.cleanup import as_text, from_stored, objects_in
+from warrener.tracking.senders.context import NoticeContext, find
 from warrener.tracking.senders.notice import ErrorSummary
-from warrener.tracking.senders.records import Records, find
 from warrener.tracking.senders.text import counted, printable
 
 _LINES_AROUND = 3
@@ -29,8 +29,8 @@ class StoredGroup:
     days_repeated: int
 
     @classmethod
-    async def load(cls, records: Records, project: Document, query: Document) -> Self:
-        stored = records.of_project(project)
+    async def load(cls, context: NoticeContext, project: Document, query: Document) -> Self:
+        stored = context.of_project(project)
         name = f"the error {next(iter(query.values()))} of project {project['_id']}"
         document = await find(stored.events, query, name, _READ)
         # Hawk's races left some days with two rows.
@@ -47,24 +47,24 @@ class StoredGroup:
     def title(self) -> str:
         return as_text(mask(self.payload.get("title") or "")).strip() or "(no title)"
 
-    def summary(self, records: Records, repetition_id: str | None = None) -> ErrorSummary:
+    def summary(self, context: NoticeContext, repetition_id: str | None = None) -> ErrorSummary:
         path = f"project/{self.project['_id']}/event/{self.id}/"
         if repetition_id:
             path += f"{repetition_id}/overview"
-        frames = _objects(self.payload.get("backtrace"))
+        frames = objects_in(self.payload.get("backtrace"))
         frame = next((each for each in frames if each.get("file")), {})
         return ErrorSummary(
             title=self.title,
             place=_location(frame),
             source=_excerpt(frame),
             counts=self._counts(),
-            link=records.page("View the error", path),
+            link=context.page("View the error", path),
         )
 
     def data(self) -> Document:
         backtrace = [
             {name: mask(frame.get(name)) for name in _FRAME_FIELDS}
-            for frame in _objects(self.payload.get("backtrace"))
+            for frame in objects_in(self.payload.get("backtrace"))
         ]
         return {
             "id": self.id,
@@ -90,7 +90,7 @@ def _location(frame: Document) -> str | None:
 
 
 def _excerpt(frame: Document) -> list[str]:
-    rows = [row for row in _objects(frame.get("sourceCode")) if isinstance(row.get("line"), int)]
+    rows = [row for row in objects_in(frame.get("sourceCode")) if isinstance(row.get("line"), int)]
     error_row = next((i for i, row in enumerate(rows) if row["line"] == frame.get("line")), None)
     first = max((error_row or 0) - _LINES_AROUND, 0)
     rows = rows[first : (error_row or 0) + _LINES_AROUND + 1]
@@ -101,7 +101,3 @@ def _excerpt(frame: Document) -> list[str]:
         line = f"{'→' if index == error_row else ' '} {row['line']:>{width}}  {code}"
         lines.append(line if len(line) <= _LINE_LENGTH else line[: _LINE_LENGTH - 1] + "…")
     return lines
-
-
-def _objects(value: Any) -> list[Document]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []

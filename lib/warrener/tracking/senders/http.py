@@ -1,6 +1,6 @@
 """Posting to an endpoint whose URL is a secret.
 
-No error from here quotes the URL, aiohttp's messages or the answer's body: each may hold it.
+Errors never quote the URL, nor aiohttp's messages or the response's body, which may contain it.
 """
 
 import os
@@ -53,7 +53,7 @@ class HookClient:
 def _session(open_socket: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(socket_factory=open_socket, limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),  # one project's cookies are not another's
+        cookie_jar=aiohttp.DummyCookieJar(),  # projects must not share cookies
         timeout=aiohttp.ClientTimeout(total=TIMEOUT),
     )
 
@@ -81,7 +81,7 @@ def _wait_in_header(response: aiohttp.ClientResponse) -> float:
 
 
 async def _wait_in_body(response: aiohttp.ClientResponse) -> float:
-    """Telegram says it there."""
+    """Telegram gives the time to wait in the body."""
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
         match msgspec.json.decode(await response.content.read(_MAX_BODY_READ)):
             case {"parameters": {"retry_after": int(wait) | float(wait)}}:

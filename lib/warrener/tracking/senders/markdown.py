@@ -15,10 +15,10 @@ _FOOTER_LENGTH = 40
 class Markdown(msgspec.Struct, frozen=True):
     escape: Escape
     title: str
-    """Wraps an error's escaped title, which stands at `{}`."""
+    """A format string for an error's escaped title."""
 
     def render(self, notice: Notice) -> str:
-        """Only whole parts are left out, so no markup is ever split."""
+        """Drop whole errors to fit the limit, so that no markup is split."""
         parts = [fit(text, 600, self.escape) for text in (notice.subject, *notice.paragraphs)]
         if notice.link:
             parts.append(_link(notice.link))

@@ -1,4 +1,4 @@
-"""What a sender has to say. All its text is plain, and each channel escapes all of it."""
+"""The content of a notification. All text is plain, and each channel must escape it."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class ErrorSummary(msgspec.Struct, frozen=True, kw_only=True):
 class Notice(msgspec.Struct, frozen=True, kw_only=True):
     type: str
     subject: str
-    data: dict[str, Any]
+    data: dict[str, Any] = {}
     """The same facts for programs: a webhook's payload."""
     paragraphs: list[str] = []
     errors: list[ErrorSummary] = []
@@ -34,7 +34,7 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def headline(self) -> str:
-        """For where only one line is shown."""
+        """The notice in one line, for a mail's subject or a push notification."""
         return f"{self.subject}: {self.errors[0].title}" if len(self.errors) == 1 else self.subject
 
     def __repr__(self) -> str:
@@ -47,6 +47,6 @@ class AddressedNotice(msgspec.Struct, frozen=True):
     notice: Notice
     endpoints: list[str]
     dedup_key: str = ""
-    """Tells apart notices that could come with the same task id."""
+    """Distinguishes notices that could arrive with the same task id."""
     daily_for: str | None = None
     """The id of a workspace that gets this type of notice at most once a day."""

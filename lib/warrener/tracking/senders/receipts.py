@@ -1,4 +1,4 @@
-"""Remembering who has been served, so that a task that comes again sends them no repeat."""
+"""Recording deliveries, so that a redelivered task does not notify anyone twice."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -18,14 +18,14 @@ class Receipts:
     """A receipt is `{_id, until, holder}` during a delivery, and `{_id, until}` after it."""
 
     def __init__(self, database: Database, lease: timedelta) -> None:
-        """`lease` is how long a sender that died while delivering holds up the others."""
+        """`lease` is how long others wait for a sender that died during a delivery."""
         self._receipts = database[COLLECTION]
         self._lease = lease
         self._indexed = False
 
     @asynccontextmanager
     async def once(self, key: str, retention: timedelta) -> AsyncIterator[bool]:
-        """Say whether `key` is still due. If the block ends well, it is not for `memory`."""
+        """Yield True unless `key` was delivered. A success is recorded for `retention`."""
         holder, now = new_id(), datetime.now(UTC)
         if not await self._claim(key, holder, now):
             yield False
@@ -57,5 +57,5 @@ class Receipts:
 
 
 def digest(*parts: str) -> str:
-    """A key that does not give its endpoint away."""
+    """Hash the parts of a key, so that the key does not reveal an endpoint."""
     return sha256("\0".join(parts).encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""What every channel does with a task: word it, find its recipients, and serve each once."""
+"""What every channel does with a task: compose a notice, and deliver it once to each recipient."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,38 +12,35 @@ from warrener import CriticalError, NonCriticalError, RetryPolicy, Worker
 from warrener.errors import Postponed
 from warrener.protocol import payloads
 from warrener.protocol.message import new_id
+from warrener.tracking import sender_tasks as tasks
 from warrener.tracking.senders import account_notices as accounts
 from warrener.tracking.senders import error_notices as errors
-from warrener.tracking.senders import messages
+from warrener.tracking.senders.context import NoticeContext
 from warrener.tracking.senders.errors import UnavailableError
 from warrener.tracking.senders.notice import AddressedNotice, Notice
 from warrener.tracking.senders.receipts import Receipts, digest
-from warrener.tracking.senders.records import Records
 
-Compose = Callable[[Records, Any], Awaitable[AddressedNotice | None]]
+Compose = Callable[[NoticeContext, Any], Awaitable[AddressedNotice | None]]
 
 TYPES: dict[str, tuple[payloads.Decoder[Any], Compose]] = {
-    "event": (payloads.Decoder(messages.Alert), errors.alert),
-    "assignee": (payloads.Decoder(messages.Assignment), errors.assignment),
-    "sign-up": (payloads.Decoder(messages.SignUp), accounts.sign_up),
-    "password-reset": (payloads.Decoder(messages.PasswordReset), accounts.password_reset),
-    "workspace-invite": (payloads.Decoder(messages.Invitation), accounts.invitation),
-    "payment-success": (payloads.Decoder(messages.PaymentSuccess), accounts.payment_success),
-    "payment-failed": (payloads.Decoder(messages.PaymentFailure), accounts.payment_failure),
-    "block-workspace": (payloads.Decoder(messages.AboutWorkspace), accounts.block),
-    "events-limit-almost-reached": (payloads.Decoder(messages.EventsLimit), accounts.events_limit),
-    "days-limit-almost-reached": (payloads.Decoder(messages.DaysLimit), accounts.days_limit),
-    "blocked-workspace-reminder": (
-        payloads.Decoder(messages.BlockReminder),
-        accounts.block_reminder,
-    ),
+    "event": (payloads.Decoder(tasks.Alert), errors.alert),
+    "assignee": (payloads.Decoder(tasks.Assignment), errors.assignment),
+    "sign-up": (payloads.Decoder(tasks.SignUp), accounts.sign_up),
+    "password-reset": (payloads.Decoder(tasks.PasswordReset), accounts.password_reset),
+    "workspace-invite": (payloads.Decoder(tasks.Invitation), accounts.invitation),
+    "payment-success": (payloads.Decoder(tasks.PaymentSuccess), accounts.payment_success),
+    "payment-failed": (payloads.Decoder(tasks.PaymentFailure), accounts.payment_failure),
+    "block-workspace": (payloads.Decoder(tasks.AboutWorkspace), accounts.block),
+    "events-limit-almost-reached": (payloads.Decoder(tasks.EventsLimit), accounts.events_limit),
+    "days-limit-almost-reached": (payloads.Decoder(tasks.DaysLimit), accounts.days_limit),
+    "blocked-workspace-reminder": (payloads.Decoder(tasks.BlockReminder), accounts.block_reminder),
 }
 
 _DAY = timedelta(days=1)
 _WEEK = timedelta(days=7)
 
 
-class Sender(Worker[messages.SenderTask]):
+class Sender(Worker[tasks.SenderTask]):
     """A channel sets `type` to `sender/<channel>` and defines `deliver`."""
 
     simultaneous_tasks = 16
@@ -52,7 +49,7 @@ class Sender(Worker[messages.SenderTask]):
         UnavailableError: RetryPolicy(attempts=1440),
     }
     delivery_seconds: ClassVar[float]
-    """The longest that `deliver` takes."""
+    """The longest time that `deliver` may take, in seconds."""
 
     async def deliver(self, notice: Notice, recipient: str) -> None:
         """Return once the service has taken the notice. No error may quote the recipient."""
@@ -62,18 +59,18 @@ class Sender(Worker[messages.SenderTask]):
         return [endpoint.strip()]
 
     async def setup(self) -> None:
-        self._records = Records(self.db, self.env, self.type.removeprefix("sender/"))
+        self._context = NoticeContext(self.db, self.env, self.type.removeprefix("sender/"))
         self._receipts = Receipts(
-            self._records.events, lease=timedelta(seconds=self.delivery_seconds + 3)
+            self._context.events, lease=timedelta(seconds=self.delivery_seconds + 3)
         )
 
-    async def handle(self, task: messages.SenderTask) -> None:
+    async def handle(self, task: tasks.SenderTask) -> None:
         if task.type not in TYPES:
             raise NonCriticalError(
                 f"unknown message type {task.type!r:.60}; there are: {', '.join(TYPES)}"
             )
         decode, compose = TYPES[task.type]
-        addressed = await compose(self._records, decode(bytes(task.payload)))
+        addressed = await compose(self._context, decode(bytes(task.payload)))
         if addressed is None or not addressed.endpoints:
             self.logger.info("not sent: nobody has this channel on", message_type=task.type)
         elif addressed.daily_for:
@@ -83,17 +80,17 @@ class Sender(Worker[messages.SenderTask]):
 
     async def _deliver_task(self, addressed: AddressedNotice) -> None:
         if self.message.id is None and len(self._recipients_of(addressed)) > 1:
-            # Receipts go by the id, which a task of Hawk's gains when it is requeued.
+            # Receipts are keyed by task id. A task from Hawk has none until it is requeued.
             raise Postponed("it needs an id")
         await self._deliver_to_all(
             addressed, f"{self.message.id or new_id()} {addressed.dedup_key}", _WEEK
         )
 
     async def _deliver_daily(self, addressed: AddressedNotice, workspace_id: ObjectId) -> None:
-        workspaces, now = self._records.accounts["workspaces"], datetime.now(UTC)
+        workspaces, now = self._context.accounts["workspaces"], datetime.now(UTC)
         workspace = {"_id": workspace_id}
         last_sent = f"lastNotificationDate.{addressed.notice.type}"
-        # A retry goes on although another channel has finished meanwhile.
+        # A retry skips this check, because another channel may have set the date meanwhile.
         if self.message.attempt == 1 and await workspaces.find_one(
             {**workspace, last_sent: {"$gt": now - _DAY}}
         ):
@@ -105,7 +102,7 @@ class Sender(Worker[messages.SenderTask]):
     async def _deliver_to_all(
         self, addressed: AddressedNotice, scope: str, retention: timedelta
     ) -> None:
-        """One recipient's failure holds up no other."""
+        """Deliver to all recipients at once, so that one failure does not hold up the others."""
         deliveries = (
             self._deliver_once(addressed.notice, recipient, scope, retention)
             for recipient in self._recipients_of(addressed)
@@ -136,6 +133,6 @@ class Sender(Worker[messages.SenderTask]):
 
 
 def _retry_priority(failure: BaseException) -> tuple[bool, float]:
-    """The task is retried while any recipient may yet be served, after the longest wait."""
+    """Rank a failure that can be retried above one that cannot, and then by the longest delay."""
     delay = failure.delay if isinstance(failure, CriticalError) else 0
     return not isinstance(failure, NonCriticalError), delay

@@ -1,4 +1,4 @@
-"""Fitting other people's text into a message."""
+"""Escaping and shortening untrusted text for a message."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Looking up what a notice is about. Hawk's API owns these documents, so any field may lack."""
+"""Looking up what a notice is about. Hawk's API writes these documents, so fields may be absent."""
 
 from typing import Any
 from urllib.parse import quote
@@ -11,9 +11,15 @@ from warrener.errors import NonCriticalError
 from warrener.tracking.senders.notice import Link
 from warrener.tracking.storage import ACCOUNTS_DATABASE, EVENTS_DATABASE, ProjectCollections
 
+_FIELDS = {
+    "user": ("name", "email", "image"),
+    "project": ("name", "workspaceId", "image"),
+    "workspace": ("name", "image"),
+}
 
-class Records:
-    """The two databases and the web UI, as one channel sees them."""
+
+class NoticeContext:
+    """What notices are composed from: the two databases, the web UI's address and the channel."""
 
     def __init__(self, db: Mongo, env: Env, channel: str) -> None:
         self.accounts = db.database(ACCOUNTS_DATABASE)
@@ -75,17 +81,6 @@ def name_of(document: Document) -> str:
     return str(document.get("name") or document.get("email") or document["_id"])
 
 
-def user_data(user: Document) -> Document:
-    return _described(user, "name", "email", "image")
-
-
-def project_data(project: Document) -> Document:
-    return _described(project, "name", "workspaceId", "image")
-
-
-def workspace_data(workspace: Document) -> Document:
-    return _described(workspace, "name", "image")
-
-
-def _described(document: Document, *fields: str) -> Document:
-    return {"id": str(document["_id"])} | {name: text_of(document, name) for name in fields}
+def describe(kind: str, document: Document) -> Document:
+    """A user, project or workspace as a webhook gets it."""
+    return {"id": str(document["_id"])} | {name: text_of(document, name) for name in _FIELDS[kind]}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-fA-F]{24}\Z")]
+from warrener.tracking.events import HexId
 
 MAX_EVENTS = 100
 
@@ -23,20 +23,20 @@ class AlertedGroup(_Payload):
     key: str
     """The group's hash."""
     count: int = 1
-    repetition_id: Id | None = None
+    repetition_id: HexId | None = None
 
 
 class Alert(_Payload):
-    project_id: Id
+    project_id: HexId
     rule_id: str
     events: Annotated[list[AlertedGroup], msgspec.Meta(min_length=1, max_length=MAX_EVENTS)]
 
 
 class Assignment(_Payload):
-    project_id: Id
-    event_id: Id
-    assignee_id: Id
-    who_assigned_id: Id
+    project_id: HexId
+    event_id: HexId
+    assignee_id: HexId
+    who_assigned_id: HexId
     endpoint: str
 
 
@@ -57,12 +57,12 @@ class Invitation(_Payload):
 
 
 class AboutWorkspace(_Payload):
-    workspace_id: Id
+    workspace_id: HexId
 
 
 class PaymentSuccess(AboutWorkspace):
-    user_id: Id
-    tariff_plan_id: Id
+    user_id: HexId
+    tariff_plan_id: HexId
     endpoint: str
 
 
