@@ -2,14 +2,13 @@
 
 from warrener.db import Database
 from warrener.log import get_logger
-from warrener.tracking.storage import HAWK_INDEXES, OWN_INDEXES, ensure_indexes, kind_of
+from warrener.tracking.storage import HAWK_INDEXES, OWN_INDEXES, ensure_indexes_or_warn, kind_of
 
 
 async def up(db: Database) -> None:
     for name in await db.list_collection_names():
         if kind_of(name) in HAWK_INDEXES | OWN_INDEXES:
-            for refusal in await ensure_indexes(db[name]):
-                get_logger().warning("an index could not be created", index=refusal)
+            await ensure_indexes_or_warn(db[name], get_logger())
 
 
 async def down(db: Database) -> None:

@@ -14,8 +14,8 @@ from warrener.tracking.senders import http
 
 
 async def post(url, allowed="127.0.0.1"):
-    async with aclosing(http.Poster({"WEBHOOK_ALLOWED_HOSTS": allowed})) as poster:
-        await poster.post(url, json={})
+    async with aclosing(http.HookClient({"WEBHOOK_ALLOWED_HOSTS": allowed})) as client:
+        await client.post(url, json={})
 
 
 async def failure(kind, url, **options):

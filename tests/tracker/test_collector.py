@@ -98,9 +98,8 @@ async def test_a_websocket_answers_each_frame_in_order(harness, project):
 async def test_a_release_is_queued_with_its_commits_and_its_files_byte_for_byte(harness, project):
     content, commits = bytes(range(256)) * 1000 + b"\r\n", [{"hash": "abc", "title": "é"}]
     data = form(("release", "1.0"), ("commits", json.dumps(commits)), ("file", content, "js/é.map"))
-    assert (
-        await harness.post("/release", data, Authorization=f"Bearer {project.token}")
-    ).said == OK
+    response = await harness.post("/release", data, Authorization=f"Bearer {project.token}")
+    assert response.said == OK
 
     files = [{"name": "js/é.map", "payload": base64.b64encode(content).decode()}]
     payload = {"release": "1.0", "commits": commits, "files": files}

@@ -20,13 +20,11 @@ async def delete_expired(stored: ProjectCollections, cutoff: int) -> AsyncIterat
         yield (await stored.repetitions.delete_many({"_id": {"$in": ids}})).deleted_count
     # A newer group is never a candidate, since its daily row may not be written yet.
     async for groups in _chunks(stored.events.find(old, {"groupHash": 1, "totalCount": 1})):
-        yield await _delete_if_inactive(stored, groups, cutoff)
+        yield await _delete_inactive(stored, groups, cutoff)
     await _delete_users(stored, cutoff)
 
 
-async def _delete_if_inactive(
-    stored: ProjectCollections, groups: list[Document], cutoff: int
-) -> int:
+async def _delete_inactive(stored: ProjectCollections, groups: list[Document], cutoff: int) -> int:
     """Delete the groups with no recent events. Their `totalCount` must have been read already.
 
     A grouper writes the daily row first and `totalCount` last. So either we see its row, or we find

@@ -26,7 +26,7 @@ MIN_POLL_INTERVAL = 0.002
 MAX_POLL_INTERVAL = 0.025
 
 
-class ConditionalUpdate(NamedTuple):
+class LeaseChange(NamedTuple):
     token: str
     condition: Document
     update: Document
@@ -45,12 +45,12 @@ class LeaseStore:
     async def close(self) -> None:
         await asyncio.gather(self.updates.close(), self.acquisitions.close(), self.commits.close())
 
-    async def _try_acquire(self, changes: list[ConditionalUpdate]) -> dict[str, Document]:
+    async def _try_acquire(self, changes: list[LeaseChange]) -> dict[str, Document]:
         if await _apply(self.collection, changes):
             return await self._held(changes, "plan", "sequence")
         return {}
 
-    async def _commit(self, durably: Collection, changes: list[ConditionalUpdate]) -> set[str]:
+    async def _commit(self, durably: Collection, changes: list[LeaseChange]) -> set[str]:
         """Return the tokens that committed. One taken over just afterwards may be left out.
 
         That is harmless, because the new holder finishes the plan.
@@ -59,7 +59,7 @@ class LeaseStore:
             return {change.token for change in changes}
         return set(await self._held(changes))
 
-    async def _held(self, changes: list[ConditionalUpdate], *fields: str) -> dict[str, Document]:
+    async def _held(self, changes: list[LeaseChange], *fields: str) -> dict[str, Document]:
         ours = {
             "_id": {"$in": [change.condition["_id"] for change in changes]},
             "holder": {"$in": [change.token for change in changes]},
@@ -99,9 +99,8 @@ class ProjectLease:
     async def commit(self, plan: WritePlan) -> bool:
         """Store a plan, which some grouper will then finish. False if the lease has been lost."""
         update = {"$set": {"plan": encode_plan(plan), "sequence": plan.sequence}}
-        return self._token in await self._store.commits.ask(
-            ConditionalUpdate(self._token, self._ours, update)
-        )
+        committed = await self._store.commits.ask(LeaseChange(self._token, self._ours, update))
+        return self._token in committed
 
     async def finish(self) -> None:
         """Delete the plan and release the lease."""
@@ -129,19 +128,16 @@ class ProjectLease:
 
     async def _try_acquire(self, condition: Document) -> Document | None:
         update = {"$set": {"holder": self._token, "next": None}}
-        documents = await self._store.acquisitions.ask(
-            ConditionalUpdate(self._token, condition, update)
-        )
+        documents = await self._store.acquisitions.ask(LeaseChange(self._token, condition, update))
         return documents.get(self._token)
 
     async def _update(self, condition: Document, update: Document) -> None:
-        await self._store.updates.ask(ConditionalUpdate(self._token, condition, update))
+        await self._store.updates.ask(LeaseChange(self._token, condition, update))
 
     async def _create(self) -> None:
+        free = {**self._project, "holder": None, "next": None, "beats": 0}
         with contextlib.suppress(DuplicateKeyError):
-            await self._store.collection.insert_one(
-                {**self._project, "holder": None, "next": None, "beats": 0}
-            )
+            await self._store.collection.insert_one(free)
 
     async def _keep_renewing(self) -> None:
         while True:
@@ -150,7 +146,7 @@ class ProjectLease:
                 await self._update(self._ours, {"$inc": {"beats": 1}})
 
 
-async def _apply(collection: Collection, changes: list[ConditionalUpdate]) -> int:
+async def _apply(collection: Collection, changes: list[LeaseChange]) -> int:
     """Return how many of the updates matched a document."""
     updates = [UpdateOne(change.condition, change.update) for change in changes]
     return (await collection.bulk_write(updates, ordered=False)).matched_count

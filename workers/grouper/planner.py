@@ -1,4 +1,4 @@
-"""Reads what a project has stored, and decides every write for some occurrences."""
+"""Builds a write plan from some occurrences and what their project has stored."""
 
 import asyncio
 
@@ -130,13 +130,12 @@ class Planner:
 
     def _add_group(self, occurrence: Occurrence, id_if_new: bytes) -> GroupPlan:
         stored = self._stored.get(occurrence.group_hash, {})
-        notify = self._notify and not (stored.get("marks") or {}).get("ignored")
         group = self._planned[occurrence.group_hash] = GroupPlan(
             id=stored["_id"].binary if stored else id_if_new,
             hash=occurrence.group_hash,
             is_new=not stored,
             title=occurrence.title[:MAX_NOTIFIED_TITLE],
-            notify=notify,
+            notify=self._notify and not (stored.get("marks") or {}).get("ignored"),
         )
         return group
 

@@ -59,7 +59,7 @@ async def insert_all(collection: Collection, documents: Sequence[Any]) -> dict[i
 
 
 def refusals_in(error: BulkWriteError) -> dict[int, str]:
-    """Why writes were refused, by index. Raises the error again if a retry could do better."""
+    """The reasons for refused writes, by index. Raises the error again if a retry may succeed."""
     failures = error.details["writeErrors"]
     if error.details["writeConcernErrors"] or any(f["code"] not in _REFUSALS for f in failures):
         raise error

@@ -45,9 +45,7 @@ def read_rule(document: Document) -> AlertRule:
     fields = {name: value for name, value in document.items() if value is not None}
     if "_id" in fields:
         fields["_id"] = str(fields["_id"])
-    if (
-        fields.get("whatToReceive") == "ONLY_NEW"
-    ):  # these fields are unused then, and may be invalid
+    if fields.get("whatToReceive") == "ONLY_NEW":  # the next two are unused, and may be invalid
         fields.pop("threshold", None)
         fields.pop("thresholdPeriod", None)
     return msgspec.convert(fields, AlertRule, strict=False)

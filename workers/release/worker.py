@@ -25,22 +25,20 @@ class ReleaseWorker(Worker[Upload]):
         # Uploads to one release keep their order, so that the later of two maps stays.
         async with self._locks.setdefault(key, asyncio.Lock()):
             await ensure_indexes_or_warn(self.db.database(EVENTS_DATABASE)[RELEASES], self.logger)
-            problems = await self._save(StoredRelease(self.db, *key), task.payload)
-        if problems:
-            raise NonCriticalError(
-                f"the rest of the upload is stored, but {' and '.join(problems)}"
-            )
+            errors = await self._save(StoredRelease(self.db, *key), task.payload)
+        if errors:
+            raise NonCriticalError(f"the rest of the upload is stored, but {' and '.join(errors)}")
 
     async def _save(self, stored: StoredRelease, release: Release) -> list[str]:
         """Store the valid parts of an upload, and describe the invalid ones."""
-        problems = []
+        errors = []
         try:
             commits = await asyncio.to_thread(read_commits, release.commits)
         except ValueError as error:
             commits = []
-            problems.append(f"its commits are not valid ({error})")
+            errors.append(f"its commits are not valid ({error})")
         maps, refused = await asyncio.to_thread(read_maps, release.files or [])
         if refused:
-            problems.append(f"these files are not JSON objects: {', '.join(refused)}")
+            errors.append(f"these files are not JSON objects: {', '.join(refused)}")
         await stored.save(commits, maps)
-        return problems
+        return errors

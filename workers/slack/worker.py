@@ -19,13 +19,9 @@ class SlackSender(HookSender):
     type = "sender/slack"
 
     def request(self, notice: Notice) -> dict[str, Any]:
-        message = {
-            "username": "Hawk",
-            "text": fit(notice.headline, 200, _escape),  # shown in push notifications
-            "mrkdwn": False,
-            "blocks": list(_blocks(notice)),
-        }
-        return {"json": message}
+        text = fit(notice.headline, 200, _escape)  # shown in push notifications
+        blocks = list(_blocks(notice))
+        return {"json": {"username": "Hawk", "text": text, "mrkdwn": False, "blocks": blocks}}
 
 
 def _blocks(notice: Notice) -> Iterator[Block]:

@@ -117,10 +117,8 @@ def _clean_frame(frame: Any) -> Payload:
         return {"file": as_text(mask(frame))}
     if (arguments := frame.get("arguments")) is None:
         return _clean_location(frame)
-    return {
-        **_clean_location({**frame, "arguments": None}),
-        "arguments": _clean_arguments(arguments),
-    }
+    location = _clean_location({**frame, "arguments": None})
+    return {**location, "arguments": _clean_arguments(arguments)}
 
 
 @_memoized

@@ -34,7 +34,7 @@ from warrener.tracking.storage import DAY, ProjectCollections, day_of
 PAGE = 25
 TREND_DAYS = 14
 
-_MAX_INDEX_MATCHES = 200  # up to this many are read and sorted in memory
+_MAX_MATCHES = 200  # up to this many are read and sorted in memory
 _WORDS_TRIED = 6
 _SCAN_SIZES = (60, 240, 700)  # daily rows per query; after the last, a short page is returned
 _ORDER = ("groupingTimestamp", "lastRepetitionTime", "_id")
@@ -160,9 +160,8 @@ async def list_occurrences(
     for row in rows:
         payload = apply_repetition(from_stored(first.get("payload")), row, _SUMMARY_FIELDS)
         summary = mask({name: payload.get(name) for name in _SUMMARY_FIELDS})
-        occurrences.append(
-            OccurrenceSummary(str(row["_id"]), number(row.get("timestamp")), summary)
-        )
+        id, seen = str(row["_id"]), number(row.get("timestamp"))
+        occurrences.append(OccurrenceSummary(id, seen, summary))
     return occurrences
 
 
@@ -190,14 +189,12 @@ async def _search_index(stored: ProjectCollections, search: str) -> list[Documen
     words = sorted(dict.fromkeys(re.findall(r"\w+", search)), key=len, reverse=True)
     for word in words[:_WORDS_TRIED]:
         # Query by the word alone: with a second filter, the limit would not bound the scan.
-        matching = stored.events.find({"$text": {"$search": word}}, ["_id"]).limit(
-            _MAX_INDEX_MATCHES + 1
-        )
+        matching = stored.events.find({"$text": {"$search": word}}, ["_id"], limit=_MAX_MATCHES + 1)
         try:
             ids = [row["_id"] for row in await matching.to_list(None)]
         except OperationFailure:  # there is no text index; the scan will raise any other failure
             return None
-        if 0 < len(ids) <= _MAX_INDEX_MATCHES:
+        if 0 < len(ids) <= _MAX_MATCHES:
             matches = stored.events.find({"_id": {"$in": ids}} | _title_filter(search), SUMMARY)
             if rows := await matches.to_list(None):
                 return rows
@@ -232,9 +229,8 @@ async def _listed(
     for row in rows:
         own = days[row["groupHash"]]
         cursor = max(map(Cursor.of, own), default=Cursor(0, 0, row["_id"]))
-        listed.append(
-            ListedGroup(group_of(project, row, cursor.time), _trend(own, TREND_DAYS), cursor)
-        )
+        group = group_of(project, row, cursor.time)
+        listed.append(ListedGroup(group, _trend(own, TREND_DAYS), cursor))
     return listed
 
 

@@ -59,12 +59,8 @@ async def add_rule(
     if threshold is not None:
         if not 0 < threshold < 2**31 or period not in PERIODS:
             raise WarrenerError(f"a threshold is 1 or more, in a {' or a '.join(PERIODS)}")
-        milliseconds = PERIODS[period] * 1000
-        rule |= {
-            "whatToReceive": "SEEN_MORE",
-            "threshold": threshold,
-            "thresholdPeriod": milliseconds,
-        }
+        rule["whatToReceive"] = "SEEN_MORE"
+        rule |= {"threshold": threshold, "thresholdPeriod": PERIODS[period] * 1000}
     return _to_rule(await RULES.add(db, project, rule))
 
 

@@ -21,7 +21,7 @@ async def read_body(request: web.Request, limit: int) -> bytes:
     if encoding not in _DECOMPRESSORS:
         raise UnknownEncoding("Content-Encoding must be gzip, deflate or br")
     try:
-        if request.content.is_eof():  # most bodies come with their headers, and need no timer
+        if request.content.is_eof():  # most bodies arrive with their headers
             body = request.content.read_nowait()
         else:
             async with asyncio.timeout(_READ_TIMEOUT):

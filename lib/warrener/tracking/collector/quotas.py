@@ -37,9 +37,7 @@ class RateWindow:
 
 class Quotas:
     def __init__(self, redis: Redis) -> None:
-        self.health = ServerHealth(
-            "Redis", "blocks stay as they are, and rates are counted here alone"
-        )
+        self.health = ServerHealth("Redis", "blocks stay as they are, and rates are counted here")
         self._redis = redis
         self._blocked: set[str] = set()
         self._windows: dict[CachedProject, RateWindow] = {}

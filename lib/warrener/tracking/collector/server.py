@@ -53,7 +53,7 @@ async def collecting(env: Env, host: str, port: int) -> AsyncIterator[str]:
     server_logger = logging.getLogger("warrener.collector")
     server_logger.addFilter(_is_server_error)
     async with _publisher(env) as publisher:
-        hawk, requests = HawkEndpoints(publisher), _ActiveRequests()
+        hawk, requests = HawkEndpoints(publisher), _InFlight()
         runner = web.AppRunner(
             _application(publisher, hawk, requests),
             access_log=None,  # a URL may hold a key
@@ -106,8 +106,8 @@ async def _try_sync(quotas: Quotas) -> None:
         await asyncio.wait_for(quotas.sync(), _REDIS_TIMEOUT)
 
 
-class _ActiveRequests:
-    """Counts the requests under way."""
+class _InFlight:
+    """Counts the requests in flight, so that shutdown can wait for them."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -135,9 +135,7 @@ class _ActiveRequests:
             await self._drained.wait()
 
 
-def _application(
-    publisher: Publisher, hawk: HawkEndpoints, requests: _ActiveRequests
-) -> web.Application:
+def _application(publisher: Publisher, hawk: HawkEndpoints, requests: _InFlight) -> web.Application:
     sentry = SentryEndpoints(publisher)
     app = web.Application()
     for path, handler in {

@@ -20,9 +20,8 @@ async def alert(context: NoticeContext, task: Alert) -> AddressedNotice | None:
     if not (endpoint := text_of(channel, "endpoint")):
         raise NonCriticalError(f"the rule {task.rule_id} has no endpoint for {context.channel}")
 
-    groups = [
-        await StoredGroup.load(context, project, {"groupHash": each.key}) for each in task.events
-    ]
+    queries = ({"groupHash": each.key} for each in task.events)
+    groups = [await StoredGroup.load(context, project, query) for query in queries]
     pairs = list(zip(groups, task.events, strict=True))
     several = len(pairs) > 1
     notice = Notice(

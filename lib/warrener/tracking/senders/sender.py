@@ -82,9 +82,8 @@ class Sender(Worker[tasks.SenderTask]):
         if self.message.id is None and len(self._recipients_of(addressed)) > 1:
             # Receipts are keyed by task id. A task from Hawk has none until it is requeued.
             raise Postponed("it needs an id")
-        await self._deliver_to_all(
-            addressed, f"{self.message.id or new_id()} {addressed.dedup_key}", _WEEK
-        )
+        scope = f"{self.message.id or new_id()} {addressed.dedup_key}"
+        await self._deliver_to_all(addressed, scope, _WEEK)
 
     async def _deliver_daily(self, addressed: AddressedNotice, workspace_id: ObjectId) -> None:
         workspaces, now = self._context.accounts["workspaces"], datetime.now(UTC)
