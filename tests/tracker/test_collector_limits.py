@@ -106,13 +106,13 @@ async def test_projects_that_have_gone_quiet_cost_redis_no_writes(redis_url):
 
         quotas = Quotas(client)
         for number in range(1000):
-            quotas.check(CachedProject(str(number), Rate(5, DECADE))).unshared += 1
-        await quotas.share()
+            quotas.check(CachedProject(str(number), Rate(5, DECADE))).unsynced += 1
+        await quotas.sync()
         before = await writes()
         await client.incrby(quotas.check(CachedProject("7", Rate(5, DECADE))).key, 3)
-        await quotas.share()
+        await quotas.sync()
         assert await writes() == before + 1
-        assert quotas.check(CachedProject("7", Rate(5, DECADE))).shared == 4
+        assert quotas.check(CachedProject("7", Rate(5, DECADE))).synced == 4
 
 
 async def test_a_rate_opens_again_with_its_next_period(harness):

@@ -4,7 +4,7 @@ A file and the document that lists it cannot be written together. So the documen
 list, `unlisted`, of the files that may be in GridFS without being in `files`:
 
 1. An upload adds the ids that it is about to write to `unlisted`, and then writes the files.
-2. One update moves them to `files`, and the entries that they replace to `unlisted`.
+2. One update moves them to `files`, and the maps that they replace to `unlisted`.
    Only the last claim on a name may move. An earlier one was overtaken, or its process died.
 3. It deletes the files that can no longer move, and then takes them off `unlisted`.
 

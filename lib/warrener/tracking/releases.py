@@ -17,7 +17,7 @@ _SCRIPT_GUARD = re.compile(rb"\)\]\}'[^\n]*\n")
 
 
 def listed_maps(release: Document | None) -> list[Document]:
-    """A release's `{_id, mapFileName, originFileName}` entries. Hawk may list a map twice."""
+    """A release's maps, as `{_id, mapFileName, originFileName}`. Hawk may list one twice."""
     return [each for each in objects_in((release or {}).get("files")) if "_id" in each]
 
 

@@ -88,7 +88,7 @@ def test_a_frame_gets_the_map_of_its_own_script(file, expected):
     assert ScriptIndex(maps).map_of(file) == expected
 
 
-async def test_the_shelf_drops_the_least_recently_used_to_stay_within_its_bytes():
+async def test_the_cache_drops_the_least_recently_used_to_stay_within_its_bytes():
     cache, loads = SizedCache(100), []
 
     for size in (40, 41, 40, 42, 40, 41, 500, 500, 40):
