@@ -159,6 +159,10 @@ class BaseWorker(LifecycleHooks, Generic[T]):
     def _resources(self) -> Resources:
         return Resources(self.env, self.type)
 
+    @classmethod
+    def _check_definition(cls) -> None:
+        """Lets one of Warrener's own subclasses refuse a class before it starts."""
+
     async def _open(self) -> None:
         """Set up one of Warrener's own subclasses. Users override `setup`, so it is separate."""
 

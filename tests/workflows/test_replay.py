@@ -14,24 +14,26 @@ import pytest
 
 from tests.workflows.stage import workflow
 from warrener import RetryPolicy
-from warrener.workflows import events, mail, overrun, replay
+from warrener.workflows import events
 from warrener.workflows.blobs import pack
+from warrener.workflows.engine import messages
 from warrener.workflows.errors import MismatchError, StepFailedError
-from warrener.workflows.events import Move
+from warrener.workflows.events import Transition
+from warrener.workflows.replay import cpu_limit, execution
 
 
 class Script:
     def __init__(self, run, past=()):
-        self.execution = workflow(run)().execution("r", "token")
-        self.moves = list(past)
-        for move in past:
-            self.execution.replay(move)
+        self.execution = workflow(run)()._new_execution("r", "token")
+        self.transitions = list(past)
+        for transition in past:
+            self.execution.replay(transition)
         if not past:
             self.give(events.Started())
 
     def give(self, event):
-        self.moves.append(Move(100.0, event, self.execution.advance(event, 100.0)))
-        return self.moves[-1].commands
+        self.transitions.append(Transition(100.0, event, self.execution.advance(event, 100.0)))
+        return self.transitions[-1].commands
 
     def complete(self, step, value=None):
         return self.give(events.Completed(step, pack(value, {})))
@@ -40,10 +42,12 @@ class Script:
         return self.give(events.Signalled(id, name, pack(id, {}), after))
 
     def issued(self, kind):
-        return [c for move in self.moves for c in move.commands if isinstance(c, kind)]
+        return [
+            c for transition in self.transitions for c in transition.commands if isinstance(c, kind)
+        ]
 
     def stored(self):
-        return msgspec.json.decode(msgspec.json.encode(self.moves), type=list[Move])
+        return msgspec.json.decode(msgspec.json.encode(self.transitions), type=list[Transition])
 
     @property
     def result(self):
@@ -140,7 +144,7 @@ def test_asyncio_timeouts_and_task_groups_are_durable():
 
     script = Script(run)
     script.complete(script.issued(events.StartTimer)[0].step)
-    assert len(script.issued(events.Drop)) == 20
+    assert len(script.issued(events.CancelStep)) == 20
     assert Script(run, script.stored()).result == "too slow"
 
 
@@ -179,7 +183,7 @@ def test_a_journal_in_the_first_format_still_replays():
        "commands":[{"is":"timer","step":2,"seconds":5}]},
       {"at":7,"event":{"is":"completed","step":2},"commands":[{"is":"await","step":3,"name":"ok"}]}
     ]"""
-    script = Script(run, msgspec.json.decode(text, type=list[Move]))
+    script = Script(run, msgspec.json.decode(text, type=list[Transition]))
     script.signal("yes", "ok")
     assert script.result == ["saved", "yes"]
 
@@ -188,13 +192,13 @@ def test_a_policy_that_the_journal_could_not_give_back_fails_the_run():
     async def run(self, _):
         await self.task("t", retry=RetryPolicy(attempts=5.0))
 
-    (move,) = Script(run).stored()
-    assert "attempts is a whole number" in move.commands[-1].error
+    (transition,) = Script(run).stored()
+    assert "attempts is a whole number" in transition.commands[-1].error
 
 
 def test_a_sleep_meant_for_ever_does_not_end_with_the_brokers_longest_delay():
-    letter = mail.tell("flow", "r", events.Completed(1), delay=float(sys.maxsize))
-    assert letter.message.number(mail.REST) > 1000 * 365 * 86400 * 1000
+    outgoing = messages.for_run("flow", "r", events.Completed(1), delay=float(sys.maxsize))
+    assert outgoing.message.number(messages.REMAINING) > 1000 * 365 * 86400 * 1000
 
 
 async def spins(self, _):
@@ -219,8 +223,8 @@ async def only_yields(self, _):
 
 @pytest.mark.parametrize("run", [spins, spins_and_catches, spins_in_a_branch, only_yields])
 async def test_code_that_never_waits_fails_its_own_run_and_begins_nothing(run, monkeypatch):
-    monkeypatch.setattr(overrun, "LIMIT", 0.05)
-    (finish,) = Script(run).moves[0].commands
+    monkeypatch.setattr(cpu_limit, "LIMIT", 0.05)
+    (finish,) = Script(run).transitions[0].commands
     assert "without awaiting a step" in finish.error
     assert len(Script(branches).issued(events.RunTask)) == 3
     assert signal.getitimer(signal.ITIMER_VIRTUAL) == (0, 0)
@@ -237,7 +241,7 @@ async def test_what_other_threads_compute_is_not_held_against_a_run(monkeypatch)
         neighbour.join()
         return "done"
 
-    monkeypatch.setattr(overrun, "LIMIT", 0.1)
+    monkeypatch.setattr(cpu_limit, "LIMIT", 0.1)
     assert Script(run).result == "done"
 
 
@@ -250,7 +254,7 @@ async def test_a_clean_up_that_never_ends_is_interrupted(monkeypatch):
             await spins_and_catches(self, None)
 
     entered = []
-    monkeypatch.setattr(overrun, "LIMIT", 0.05)
+    monkeypatch.setattr(cpu_limit, "LIMIT", 0.05)
     Script(run).execution.close()
     assert entered
 
@@ -270,5 +274,5 @@ def test_a_long_chain_of_errors_still_names_the_first_step_that_failed():
 
 
 def test_a_run_with_too_many_steps_under_way_fails_and_is_told_what_to_do(monkeypatch):
-    monkeypatch.setattr(replay, "MOST_UNDER_WAY", 2)
+    monkeypatch.setattr(execution, "MAX_OPEN_STEPS", 2)
     assert "share them among children" in Script(branches).issued(events.Finish)[0].error

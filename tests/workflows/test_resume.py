@@ -82,7 +82,7 @@ async def test_a_child_that_passed_its_time_limit_is_started_afresh(stage):
 
     await stage.add(workflow(waits, "child"))
     await stage.begin(run)
-    store = stage.echo._host.transport.store
+    store = stage.echo._runtime.transport.store
     await stage.until(lambda: dict(store.unfinished()).get("child", 0) > 3000)
     store.skip(3600)
     await resume_after(stage, "time limit")

@@ -7,6 +7,7 @@ from tests.workflows.stage import workflow
 from warrener import BrokerError, Client, CriticalError, RetryPolicy, WarrenerError, Worker
 from warrener.env import Env
 from warrener.workflows import RunError, StepFailedError, UnknownRunError, Workflow
+from warrener.workflows.worker import WorkflowWorker
 
 
 async def order(self, input):
@@ -261,7 +262,7 @@ async def test_a_child_whose_id_is_taken_fails_and_the_other_run_is_left_alone(s
     assert await stage.result("other") == 1
 
 
-async def test_a_run_in_a_later_format_waits_without_holding_up_its_batch(stage):
+async def test_a_run_in_a_later_format_waits_without_holding_up_its_batch(stage, monkeypatch):
     async def run(self, _):
         return await self.signal("go")
 
@@ -273,7 +274,9 @@ async def test_a_run_in_a_later_format_waits_without_holding_up_its_batch(stage)
     await stage.db.workflowJournal.update_one({"_id": "run:later"}, {"$set": {"v": 2}})
     for id in ("later", "r"):
         await stage.client.signal(id, "go", id)
-    await stage.add(workflow(run, retry_on={CriticalError: RetryPolicy(delay=300, max_delay=300)}))
+    policy = RetryPolicy(delay=300, max_delay=300)
+    monkeypatch.setattr(WorkflowWorker, "retry_on", {CriticalError: policy})
+    await stage.add(workflow(run))
     assert await stage.result() == "r"
     store = stage.echo._runtime.transport.store
     await stage.until(lambda: dict(store.unfinished()).get("flow", 0) > 0)

@@ -10,13 +10,15 @@ from warrener.client.stash import Selection, StashQueue
 from warrener.errors import NonCriticalError, RefusedError
 from warrener.protocol import queues
 from warrener.protocol.message import STASHED_AT
-from warrener.workflows import RunError, engine, events, mail
-from warrener.workflows.stashed import StashWatch
+from warrener.workflows import RunError, events
+from warrener.workflows.engine import engine, messages
+from warrener.workflows.engine.stash_watcher import StashWatcher
+from warrener.workflows.worker import WorkflowWorker
 
 
 @pytest.fixture(autouse=True)
 def look_often(monkeypatch):
-    monkeypatch.setattr(engine, "_IDLE", 0.2)
+    monkeypatch.setattr(engine, "_MAX_IDLE", 0.2)
 
 
 async def run(self, input):
@@ -28,19 +30,22 @@ async def until_paused(stage):
         await stage.result()
 
 
-async def serve_refusing(stage, refused):
+async def serve_refusing(stage, monkeypatch, refused):
     async def refuse(tasks, proceed):
         for task in tasks:
             if any(task.message.body.startswith(b'{"is":"%s"' % kind) for kind in refused):
                 task.fail(NonCriticalError("not today"))
         return await proceed()
 
-    return await stage.begin(run, "a", interceptors=[refuse])
+    monkeypatch.setattr(WorkflowWorker, "interceptors", [refuse])
+    return await stage.begin(run, "a")
 
 
 @pytest.mark.parametrize("kind", [b"started", b"completed"])
-async def test_a_stashed_message_pauses_its_run_and_a_resume_sends_it_again(stage, kind):
-    await serve_refusing(stage, refused := {kind})
+async def test_a_stashed_message_pauses_its_run_and_a_resume_sends_it_again(
+    stage, monkeypatch, kind
+):
+    await serve_refusing(stage, monkeypatch, refused := {kind})
     await until_paused(stage)
     refused.add(b"resumed")
     await stage.client.resume("r")
@@ -52,7 +57,7 @@ async def test_a_stashed_message_pauses_its_run_and_a_resume_sends_it_again(stag
 
 
 async def test_a_replay_of_the_stash_lets_the_run_go_on_too(stage, monkeypatch):
-    worker = await serve_refusing(stage, refused := {b"completed"})
+    worker = await serve_refusing(stage, monkeypatch, refused := {b"completed"})
     await until_paused(stage)
     refused.clear()
     transport, sent = worker._runtime.transport, []
@@ -88,19 +93,19 @@ async def test_a_step_that_the_broker_refused_is_sent_by_the_resume(stage, monke
 
 async def test_a_message_that_takes_the_place_of_another_in_the_stash_is_found(stage):
     transport = (await stage.add(workflow(run)))._runtime.transport
-    watch = StashWatch(transport, "idle", 60, mail.read)
+    watch = StashWatcher(transport, "idle", 60, messages.decode)
 
     async def stash(id):
-        message = mail.tell("idle", id, events.Completed(1), "token").message
+        message = messages.for_run("idle", id, events.Completed(1), "token").message
         now = {STASHED_AT: int(time.time() * 1000)}
         await transport.publish(queues.stash("idle"), message.with_headers(now))
 
     async def both_are_told():
-        await watch.tell_runs()
+        await watch.check()
         return await transport.count("idle") == 2
 
     await stash("first")
-    await watch.tell_runs()
+    await watch.check()
     async with transport.read(queues.stash("idle")) as reader:
         await (await reader.take()).ack()
         await reader.flush()

@@ -2,7 +2,7 @@
 
 import typer
 
-from warrener.cli import dashboard, migrate, process, serverless, stash, swf, workflow
+from warrener.cli import dashboard, migrate, process, serverless, stash, workflow
 from warrener.cli.declare import declare
 from warrener.cli.dev import dev
 from warrener.cli.run import run
@@ -35,5 +35,5 @@ app.command()(collector)
 app.add_typer(project.app, name="project")
 app.add_typer(errors.app, name="errors")
 app.add_typer(process.app, name="process")
-app.add_typer(swf.app, name="swf")
+app.add_typer(workflow.swf_app, name="swf")
 app.add_typer(serverless.app, name="lambda")

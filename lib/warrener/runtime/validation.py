@@ -34,6 +34,7 @@ def _check_options(worker: type[Worker[Any]]) -> None:
         check_type(worker.type)
     except (InvalidTaskError, TypeError) as error:
         raise DefinitionError(f"{name}.type is wrong: {error}") from None
+    worker._check_definition()
     if issubclass(worker, BatchWorker):
         if worker.handle_batch is BatchWorker.handle_batch:
             raise DefinitionError(f"{name} needs a method handle_batch(self, tasks)")

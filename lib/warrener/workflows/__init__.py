@@ -3,7 +3,7 @@
 from warrener.workflows.client import WorkflowClient
 from warrener.workflows.errors import GraphError, RunError, StepFailedError, UnknownRunError
 from warrener.workflows.graph import Graph, Graphs, GraphTask
-from warrener.workflows.views import RunInfo, StepInfo
+from warrener.workflows.info import RunInfo, StepInfo
 from warrener.workflows.workflow import Workflow
 
 __all__ = [

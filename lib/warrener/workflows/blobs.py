@@ -1,4 +1,4 @@
-"""The values of a workflow. Small JSON travels as it is; the rest by reference, through GridFS."""
+"""Encoding a workflow's values. Small JSON is sent inline; the rest is stored as GridFS blobs."""
 
 from __future__ import annotations
 
@@ -21,13 +21,14 @@ _NULL = msgspec.Raw(b"null")
 
 
 class Packed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An encoded value: either its JSON, or the key of the blob that holds it."""
+
     json: msgspec.Raw = _NULL
     blob: str | None = None
-    """The digest and the format of its content, if it is kept apart."""
 
 
 def pack(value: Any, contents: dict[str, bytes]) -> Packed:
-    """If the value must be kept apart, its content is added to `contents`."""
+    """Encode a value. If it needs a blob, the blob is added to `contents` under its key."""
     try:
         simple = binary.simplify(value)
         is_binary = binary.is_in(simple)
@@ -44,22 +45,22 @@ def pack(value: Any, contents: dict[str, bytes]) -> Packed:
 
 
 def body_of(key: str, content: bytes) -> bytes:
-    """A blob's content, as a `payloads.Decoder` takes it."""
+    """Mark binary content as such, so that a `payloads.Decoder` does not read it as JSON."""
     return binary.Binary(content) if key.endswith(".msgpack") else content
 
 
-read_any: payloads.Decoder[Any] = payloads.Decoder()
+decode_value: payloads.Decoder[Any] = payloads.Decoder()
 
 
 class Blobs:
-    """Each run has its own, so that they can expire with it."""
+    """The blobs in GridFS. Runs do not share blobs, so that each can be deleted with its run."""
 
     def __init__(self, db: Mongo) -> None:
         self._bucket = db.bucket(BUCKET)
         self._files = db[f"{BUCKET}.files"]
 
     async def put(self, run: str, key: str, content: bytes) -> None:
-        # By name and not by id: two uploads with one id would wreck each other.
+        # The key goes in the name, as two concurrent uploads with one id corrupt each other.
         name = _name(run, key)
         if not await self._files.find_one({"filename": name}):
             await self._bucket.upload_from_stream(name, content, metadata={"run": run})
@@ -74,22 +75,21 @@ class Blobs:
         return content
 
     async def save(self, run: str, value: Any) -> Packed:
-        contents: dict[str, bytes] = {}
-        packed = pack(value, contents)
+        packed = pack(value, contents := dict[str, bytes]())
         if packed.blob:
             await self.put(run, packed.blob, contents[packed.blob])
         return packed
 
     async def load(self, run: str, packed: Packed) -> Any:
         if packed.blob is None:
-            return read_any(bytes(packed.json))
-        return read_any(body_of(packed.blob, await self.get(run, packed.blob)))
+            return decode_value(bytes(packed.json))
+        return decode_value(body_of(packed.blob, await self.get(run, packed.blob)))
 
     async def delete(self, runs: list[str]) -> None:
         from gridfs import NoFile
 
         async for file in self._files.find({"metadata.run": {"$in": runs}}):
-            with suppress(NoFile):  # another process was quicker
+            with suppress(NoFile):  # another process deleted it first
                 await self._bucket.delete(file["_id"])
 
     async def create_index(self) -> None:

@@ -20,7 +20,7 @@ class MismatchError(WarrenerError):
 
 
 class LaterFormatError(CriticalError):
-    """A run's news waits for a process that can read its journal."""
+    """The journal has a newer format. The run's events are retried until a process can read it."""
 
     def __init__(self, id: str) -> None:
         super().__init__(f"the run {id!r} was written by a later Warrener; upgrade this one")

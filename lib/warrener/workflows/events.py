@@ -1,7 +1,7 @@
-"""What happens to a run, and what its code asks for in answer.
+"""Events, which happen to a run, and commands, which its code issues in response.
 
-These are stored in journals and queued in the broker, as JSON. So a tag or a field is never
-renamed, and a new field has a default.
+Both are stored as JSON in journals and queues. Never change a tag or a field's name, and give
+every new field a default.
 """
 
 from typing import Literal, TypeAlias
@@ -10,8 +10,6 @@ import msgspec
 
 from warrener.retry import RetryPolicy
 from warrener.workflows.blobs import Packed
-from warrener.workflows.steps.protocol import Completed as Completed
-from warrener.workflows.steps.protocol import Failed as Failed
 
 Ending: TypeAlias = Literal["completed", "failed", "cancelled", "terminated", "timed_out"]
 State: TypeAlias = Literal["pending", "running", "paused"] | Ending
@@ -30,7 +28,7 @@ class Parent(msgspec.Struct, frozen=True):
     step: int
 
 
-# Events. A step ends with `Completed` or `Failed`; a timer is a step too.
+# Events
 
 
 class Started(_Stored, frozen=True):
@@ -38,7 +36,18 @@ class Started(_Stored, frozen=True):
     time_limit: float | None = None
     parent: Parent | None = None
     notify: str | None = None
-    """The queue of a client that would hear at once when the run stops."""
+    """The queue of a client that is to be notified when the run ends or pauses."""
+
+
+class Completed(_Stored, frozen=True, omit_defaults=False):
+    step: int
+    value: Packed = Packed()
+
+
+class Failed(_Stored, frozen=True, omit_defaults=False):
+    step: int
+    error: str
+    error_type: str = ""
 
 
 class Signalled(_Stored, frozen=True):
@@ -46,12 +55,12 @@ class Signalled(_Stored, frozen=True):
     name: str
     value: Packed = Packed()
     after: str | None = None
-    """The signal that was sent before it. Processes may record the two in either order."""
+    """The id of the previous signal, which restores their order if this one arrives first."""
 
 
 class Cancelled(_Stored, frozen=True):
     by: str | None = None
-    """The token of the parent that asks. Only its own child obeys."""
+    """Set to a parent's token when it cancels its child. Any other run ignores the event."""
 
 
 class Terminated(_Stored, frozen=True):
@@ -74,9 +83,9 @@ class Stashed(_Stored, frozen=True):
 
 class Resumed(_Stored, frozen=True):
     keep: int = 0
-    """How many of the moves so far still count."""
+    """How many transitions remain in effect. The later ones are rolled back."""
     next_step: int = 0
-    """No number is used twice, not even one from a move that no longer counts."""
+    """Where step numbers continue, so that those of rolled-back steps are not reused."""
     resend: tuple[Stashed, ...] = ()
 
 
@@ -95,13 +104,8 @@ class Adopted(_Stored, frozen=True):
 # Commands
 
 
-class Step(_Stored, frozen=True):
-    """A command that is answered by `Completed` or `Failed`."""
-
+class RunTask(_Stored, frozen=True, tag="task"):
     step: int
-
-
-class RunTask(Step, frozen=True, tag="task"):
     type: str
     input: Packed
     time_limit: float | None = None
@@ -111,15 +115,18 @@ class RunTask(Step, frozen=True, tag="task"):
     """In a graph, the names of the steps that it depends on."""
 
 
-class RunChild(Step, frozen=True, tag="child"):
+class RunChild(_Stored, frozen=True, tag="child"):
+    step: int
     type: str
     input: Packed
     id: str
     time_limit: float | None = None
     again: bool = False
+    """True if the child exists already, and is to be adopted instead of started."""
 
 
-class StartTimer(Step, frozen=True, tag="timer"):
+class StartTimer(_Stored, frozen=True, tag="timer"):
+    step: int
     seconds: float
     name: str | None = None
 
@@ -134,21 +141,19 @@ class TakeSignal(_Stored, frozen=True, tag="take"):
     signal: str
 
 
-class Record(_Stored, frozen=True):
+class RecordValue(_Stored, frozen=True, tag="record"):
     step: int
     value: Packed
     source: str = ""
     """The name of the function that made it."""
 
 
-class Version(_Stored, frozen=True):
+class RecordVersion(_Stored, frozen=True, tag="version"):
     name: str
     version: int
 
 
-class Drop(_Stored, frozen=True):
-    """The run no longer waits for this step."""
-
+class CancelStep(_Stored, frozen=True, tag="drop"):
     step: int
 
 
@@ -173,34 +178,37 @@ Event: TypeAlias = (
     | Retried
     | Adopted
 )
-Work: TypeAlias = RunTask | RunChild | StartTimer
-Command: TypeAlias = Work | AwaitSignal | TakeSignal | Record | Version | Drop | Finish
+StartStep: TypeAlias = RunTask | RunChild | StartTimer
+"""The commands that are answered by `Completed` or `Failed`."""
+Command: TypeAlias = (
+    StartStep | AwaitSignal | TakeSignal | RecordValue | RecordVersion | CancelStep | Finish
+)
 
 
-class Move(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One event, and all that the code asked for before it had to wait again."""
+class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One event, and the commands that the code issued before it had to wait again."""
 
     at: float
     event: Event
     commands: list[Command] = []
     cause: str = ""
-    """The id of the message that brought it about."""
+    """The id of the message that carried the event."""
     first_at: float = 0
-    """When the code first had the event, if a resume has given it again."""
+    """The event's original time, if a resume has applied it again."""
 
     @property
     def clock(self) -> float:
-        """The time that the code is told."""
+        """The time that the workflow's code sees."""
         return self.first_at or self.at
 
 
 def blob_in(event: Event) -> str | None:
-    """The blob that must be at hand before code can be given this event."""
+    """The key of the blob that must be loaded before this event can be applied."""
     if isinstance(event, Completed | Signalled):
         return event.value.blob
     return event.input.blob if isinstance(event, Started) else None
 
 
-def changes_state(move: Move) -> bool:
-    ends = bool(move.commands) and isinstance(move.commands[-1], Finish)
-    return ends or isinstance(move.event, Started | Resumed | Paused)
+def changes_state(transition: Transition) -> bool:
+    ends = bool(transition.commands) and isinstance(transition.commands[-1], Finish)
+    return ends or isinstance(transition.event, Started | Resumed | Paused)

@@ -1,4 +1,4 @@
-"""Graphs of tasks. A graph is the input of a workflow that we wrote."""
+"""Graphs of tasks. A graph is the input of the built-in workflow `Graphs`."""
 
 import asyncio
 from collections import Counter, deque
@@ -13,8 +13,9 @@ from warrener.errors import InvalidTaskError
 from warrener.protocol import payloads
 from warrener.protocol.message import check_id
 from warrener.retry import RetryPolicy
+from warrener.workflows.definition import check_limit, type_of
 from warrener.workflows.errors import GraphError
-from warrener.workflows.workflow import Workflow, check_limit, type_of
+from warrener.workflows.workflow import Workflow
 
 
 class GraphTask(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -22,7 +23,7 @@ class GraphTask(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     type: str
     config: Any = None
     dependencies: dict[str, str | list[str]] = {}
-    """By the name of the input: one task's id, or an ordered group of them."""
+    """Maps the name of each input to one task's id, or to a list of ids."""
     time_limit: float | None = None
     retry: RetryPolicy | None = None
 
@@ -47,7 +48,7 @@ class Graph(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
         return graph
 
     def check(self) -> TopologicalSorter[str]:
-        """Raise `GraphError` unless it can run. Returns its order."""
+        """Raise `GraphError` unless the graph can run, and return a sorter of its tasks."""
         if self.max_parallel is not None and self.max_parallel < 1:
             raise GraphError(f"max_parallel is 1 or more, not {self.max_parallel}")
         counts = Counter(task.id for task in self.tasks)

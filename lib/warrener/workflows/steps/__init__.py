@@ -1,1 +1,1 @@
-"""The side of a workflow that runs in the workers which do its steps."""
+"""The part of a workflow that runs in the workers that handle its steps."""

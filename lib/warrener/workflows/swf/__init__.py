@@ -1,4 +1,4 @@
-"""Workflows on Amazon SWF, whose history stands in for both the journal and the broker."""
+"""Workflows on Amazon SWF, which takes the place of both the journal and the broker."""
 
 from warrener.workflows.swf.client import SwfClient
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from cachetools import LRUCache
 from msgspec.structs import replace
@@ -18,17 +18,19 @@ from warrener.retry import retry_forever
 from warrener.transports.aws.client import unless
 from warrener.transports.aws.swf.namespace import MISSING, Namespace, escape
 from warrener.transports.aws.swf.wire import text_of
-from warrener.workflows.blobs import read_any
-from warrener.workflows.errors import RunError, UnknownRunError
+from warrener.workflows.blobs import decode_value
+from warrener.workflows.definition import NO_INPUT, BaseWorkflow, check_limit, type_of
+from warrener.workflows.errors import UnknownRunError
 from warrener.workflows.events import State
-from warrener.workflows.swf.markers import Json, attributes, moves_in
-from warrener.workflows.swf.progress import RESUME, ending, packed
-from warrener.workflows.swf.turn import PAUSED
-from warrener.workflows.views import RunInfo, StepInfo, Timeline
-from warrener.workflows.workflow import Workflow, check_limit, type_of
+from warrener.workflows.info import RunInfo, StepInfo, Timeline, check_completed
+from warrener.workflows.swf.decision_task import PAUSED
+from warrener.workflows.swf.history import RESUME, final_state, pack_text
+from warrener.workflows.swf.markers import Json, attributes, transitions_in
 
-_EVER = {"oldestDate": datetime.fromtimestamp(0, UTC)}
-_LOOKS = 3  # all that SWF tells of a run lags behind it
+T = TypeVar("T")
+
+_ANY_TIME = {"oldestDate": datetime.fromtimestamp(0, UTC)}
+_LOOKUP_ATTEMPTS = 3  # SWF's answers are eventually consistent, so a new run may seem unknown
 _CLOSINGS = ("Completed", "Failed", "Canceled", "Terminated", "TimedOut", "ContinuedAsNew")
 _STATES: dict[str | None, State] = {
     None: "running",
@@ -40,7 +42,7 @@ _STATES: dict[str | None, State] = {
 
 
 class SwfClient:
-    """`url` is the deciders' SOURCE_URL, which is also its default."""
+    """`url` is the one that the deciders use. It defaults to SOURCE_URL."""
 
     def __init__(self, url: str | None = None, *, env: Env | None = None) -> None:
         env = Env.load(Path.cwd()) if env is None else env
@@ -51,8 +53,8 @@ class SwfClient:
 
     async def start(
         self,
-        type: str | builtins.type[Workflow[Any]],
-        input: Any = None,
+        type: str | builtins.type[BaseWorkflow[T]],
+        input: T = NO_INPUT,
         *,
         id: str | None = None,
         time_limit: float | None = None,
@@ -65,7 +67,7 @@ class SwfClient:
             raise InvalidTaskError("tags are a list of up to 5 strings")
         given, id = id is not None, new_id() if id is None else check_id(id)
         request = swf.new_run(type, id, text_of(input, "the input"), check_limit(time_limit))
-        if given and (known := await self._find(id)):  # SWF itself refuses only while it is open
+        if given and (known := await self._find(id)):  # SWF refuses only the id of an open run
             if (other := self._info(known).type) != type:
                 raise WarrenerError(f"the id {id!r} belongs to a run of {other}")
             return id
@@ -77,39 +79,38 @@ class SwfClient:
         return id
 
     async def result(self, id: str, *, timeout: float | None = None) -> Any:
-        """Wait for it. Raises `RunError` if the run is paused, or has ended in any other way."""
-        pause, look = 0.05, partial(self._look, id)
+        """Wait for a run's result. Raises `RunError` if it pauses, or ends without completing."""
+        interval, describe = 0.05, partial(self._describe, id)
         async with asyncio.timeout(timeout):
-            while (found := await retry_forever("reach SWF", look))[0].state == "running":
-                await asyncio.sleep(pause := min(pause * 1.2, 5))
+            while (found := await retry_forever("reach SWF", describe))[0].state == "running":
+                await asyncio.sleep(interval := min(interval * 1.2, 5))
         run, result = found
-        if run.state != "completed":
-            raise RunError(id, run.state, run.error)
-        return read_any(bytes(packed(result).json))
+        check_completed(run)
+        return decode_value(bytes(pack_text(result).json))
 
     async def get(self, id: str) -> RunInfo:
-        return (await self._look(id))[0]
+        return (await self._describe(id))[0]
 
     async def steps(self, id: str) -> builtins.list[StepInfo]:
-        """All that the run has begun, in that order."""
+        """Every step that the run has started, in order."""
         timeline = Timeline()
-        timeline.add(moves_in([event async for event in self._history(id)]))
+        timeline.add(transitions_in([event async for event in self._history(id)]))
         return list(timeline.steps.values())
 
     async def signal(self, id: str, name: str, value: Any = None) -> None:
-        said = {"signalName": escape(check_id(name)), "input": text_of(value, "the signal")}
-        await self._tell(id, "signal_workflow_execution", **said)
+        fields = {"signalName": escape(check_id(name)), "input": text_of(value, "the signal")}
+        await self._call_on_run(id, "signal_workflow_execution", **fields)
 
     async def cancel(self, id: str) -> None:
         """Raise `CancelledError` in the workflow, which cancels its steps and may clean up."""
-        await self._tell(id, "request_cancel_workflow_execution")
+        await self._call_on_run(id, "request_cancel_workflow_execution")
 
     async def resume(self, id: str) -> None:
         """Go on with a paused run. One that has failed is closed, and SWF cannot reopen it."""
-        await self._tell(id, "signal_workflow_execution", signalName=RESUME, input="null")
+        await self._call_on_run(id, "signal_workflow_execution", signalName=RESUME, input="null")
 
     async def terminate(self, id: str, reason: str = "a client asked for it") -> None:
-        """End the run and its children, with no more of its code run."""
+        """End the run and its children at once. No more of its code runs."""
         if not await self.namespace.terminate(self.namespace.named(check_id(id)), reason):
             raise _not_open(id)
 
@@ -123,10 +124,10 @@ class SwfClient:
     async def list(
         self, *, type: str | None = None, open_only: bool = False, limit: int | None = 50
     ) -> builtins.list[RunInfo]:
-        """The open runs and then the closed, newest first. Only `get` tells paused from running."""
+        """List open runs and then closed ones, newest first. Paused runs show as running."""
         runs: builtins.list[RunInfo] = []
-        narrow = {"typeFilter": self.namespace.type(type)} if type else {}
-        async for info in self._listed(("open",) if open_only else ("open", "closed"), **narrow):
+        filters = {"typeFilter": self.namespace.type(type)} if type else {}
+        async for info in self._listed(("open",) if open_only else ("open", "closed"), **filters):
             if len(runs) == limit:
                 break
             runs.append(self._info(info))
@@ -141,23 +142,23 @@ class SwfClient:
     async def __aexit__(self, *_error: object) -> None:
         await self.close()
 
-    async def _tell(self, id: str, operation: str, **said: str) -> None:
+    async def _call_on_run(self, id: str, operation: str, **fields: str) -> None:
         swf = self.namespace
-        tell = swf.call(operation, workflowId=swf.named(check_id(id)), **said)
+        tell = swf.call(operation, workflowId=swf.named(check_id(id)), **fields)
         if await unless(tell, MISSING) is None:
             raise _not_open(id)
 
-    async def _look(self, id: str) -> tuple[RunInfo, str | None]:
-        """With its result, if it has one."""
+    async def _describe(self, id: str) -> tuple[RunInfo, str | None]:
+        """The run's state, and its result if it has one."""
         execution = await self._execution(id)
         describe = partial(self.namespace.call, "describe_workflow_execution", execution=execution)
-        found = await _once_known(id, lambda: unless(describe(), MISSING))
+        found = await _retry_unknown(id, lambda: unless(describe(), MISSING))
         run = self._info(found["executionInfo"])
         if run.state != "running":
             last = await anext(self._history(id, reverseOrder=True, maximumPageSize=1))
             if last["eventType"].removeprefix("WorkflowExecution") not in _CLOSINGS:
-                return replace(run, state="running"), None  # its history has yet to say how
-            state, error = ending(last["eventType"], attributes(last))
+                return replace(run, state="running"), None  # its closing event is not visible yet
+            state, error = final_state(last["eventType"], attributes(last))
             return replace(run, state=state, error=error), attributes(last).get("result")
         context = found.get("latestExecutionContext", "")
         if context.startswith(PAUSED) and not found["openCounts"]["openDecisionTasks"]:
@@ -173,7 +174,7 @@ class SwfClient:
 
     async def _execution(self, id: str) -> Json:
         if id not in self._executions:
-            info = await _once_known(id, partial(self._find, check_id(id)))
+            info = await _retry_unknown(id, partial(self._find, check_id(id)))
             self._executions[id] = info["execution"]
         return self._executions[id]
 
@@ -184,13 +185,13 @@ class SwfClient:
                 return info
         return None
 
-    async def _listed(self, which: Sequence[str], **narrow: Json) -> AsyncIterator[Json]:
+    async def _listed(self, which: Sequence[str], **filters: Json) -> AsyncIterator[Json]:
         for status in which:
             async for info in self.namespace.each(
                 f"list_{status}_workflow_executions",
                 "executionInfos",
-                startTimeFilter=_EVER,
-                **narrow,
+                startTimeFilter=_ANY_TIME,
+                **filters,
             ):
                 if self.namespace.ours(info["execution"]["workflowId"]):
                     yield info
@@ -207,9 +208,9 @@ class SwfClient:
         )
 
 
-async def _once_known(id: str, ask: Callable[[], Awaitable[Json | None]]) -> Json:
-    for look in range(_LOOKS):
-        await asyncio.sleep(look / 2)
+async def _retry_unknown(id: str, ask: Callable[[], Awaitable[Json | None]]) -> Json:
+    for attempt in range(_LOOKUP_ATTEMPTS):
+        await asyncio.sleep(attempt / 2)
         if found := await ask():
             return found
     raise UnknownRunError(id)

@@ -6,17 +6,17 @@ from typing import Any, NoReturn
 from warrener.errors import SettingError, WarrenerError
 from warrener.task import Task
 from warrener.transports.aws.swf import Swf
-from warrener.workflows.run import Run
-from warrener.workflows.swf.markers import Json, attributes, moves_in
-from warrener.workflows.swf.progress import Progress
-from warrener.workflows.swf.turn import Turn
-from warrener.workflows.workflow import Workflow
+from warrener.workflows.definition import BaseWorkflow
+from warrener.workflows.replay.run import Run
+from warrener.workflows.swf.decision_task import DecisionTask
+from warrener.workflows.swf.history import ParsedHistory
+from warrener.workflows.swf.markers import Json, attributes, transitions_in
 
 _CLOSING_FAILED = [f"{verb}WorkflowExecutionFailed" for verb in ("Complete", "Fail", "Cancel")]
 
 
 class Decider:
-    def __init__(self, workflow: Workflow[Any], source: Swf) -> None:
+    def __init__(self, workflow: BaseWorkflow[Any], source: Swf) -> None:
         source.kind = "workflow"
         self._swf = source.namespace
         self._workflow = workflow
@@ -31,29 +31,30 @@ class Decider:
 
     async def _decide(self, task: Json) -> Json:
         workflow, execution, history = self._workflow, task["workflowExecution"], task["events"]
-        _check_last_turn(history)
+        _check_last_decision(history)
         id = self._swf.ours(execution["workflowId"]) or execution["workflowId"]
         token = sha256(execution["runId"].encode()).hexdigest()[:20]
-        run = Run(id, token, workflow.execution, _no_blobs)
+        run = Run(id, token, workflow._new_execution, _no_blobs)
         try:
-            run.learn(moves_in(history))
-            progress = Progress(history, run.history.issued, workflow.run_time_limit)
-            turn = Turn(self._swf, self._functions, run, progress)
-            response = await turn.respond(history[-1]["eventId"])
+            run.load(transitions_in(history))
+            parsed = ParsedHistory(history, run.history.issued, workflow.run_time_limit)
+            decision_task = DecisionTask(self._swf, self._functions, run, parsed)
+            response = await decision_task.respond(history[-1]["eventId"])
         finally:
             run.close()
-        for kind, type in turn.types:
+        for kind, type in decision_task.types:
             await self._swf.register(kind, type)
-        for child in turn.orphans:
+        for child in decision_task.children_to_terminate:
             await self._swf.terminate(child, "its parent was stopped")
-        run.report(workflow.logger)
+        run.log_failure(workflow.logger)
         return response
 
 
-def _check_last_turn(history: list[Json]) -> None:
-    """A forbidden closing wakes the decider at once, and would use up the run's events.
+def _check_last_decision(history: list[Json]) -> None:
+    """Raise if SWF refused to close the run for lack of a permission.
 
-    Left unanswered, the task comes again after a lease, and the decision is tried again then.
+    Each refusal makes a new decision task, so retrying at once would exhaust SWF's limit on events.
+    An unanswered task comes back only after a lease.
     """
     for event in reversed(history):
         kind = event["eventType"]

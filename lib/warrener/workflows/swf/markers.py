@@ -1,4 +1,4 @@
-"""A run's journal, kept in its history as markers whose details add up to JSON Lines."""
+"""A run's transitions, stored in its SWF history as JSON Lines that are split over markers."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,14 +6,16 @@ from typing import Any
 import msgspec
 
 from warrener.errors import WarrenerError
-from warrener.workflows.events import Move
+from warrener.workflows.events import Transition
 
 Json = dict[str, Any]
 
-_NAME = "warrener-journal"  # histories carry this name, so it never changes
-_PIECE = 16_000  # characters; within SWF's limit even if each takes two UTF-16 units
+_MARKER_NAME = "warrener-journal"  # histories carry this name, so it never changes
+_MARKER_LENGTH = (
+    16_000  # characters, which is within SWF's limit even if each takes two UTF-16 units
+)
 
-_read_moves = msgspec.json.Decoder(Move).decode_lines
+_decode = msgspec.json.Decoder(Transition).decode_lines
 
 
 def attributes(event: Json) -> Json:
@@ -26,17 +28,20 @@ def decision(kind: str, **given: Any) -> Json:
     return {"decisionType": kind, f"{kind[0].lower()}{kind[1:]}DecisionAttributes": given}
 
 
-def moves_in(history: Iterable[Json]) -> list[Move]:
+def transitions_in(history: Iterable[Json]) -> list[Transition]:
     pieces = []
     for event in history:
         if event["eventType"] == "RecordMarkerFailed":
             raise WarrenerError("SWF would not record the journal; allow swf:RecordMarker")
-        if event["eventType"] == "MarkerRecorded" and attributes(event)["markerName"] == _NAME:
+        if (
+            event["eventType"] == "MarkerRecorded"
+            and attributes(event)["markerName"] == _MARKER_NAME
+        ):
             pieces.append(attributes(event)["details"])
-    return _read_moves("".join(pieces))
+    return _decode("".join(pieces))
 
 
-def markers_for(moves: list[Move]) -> list[Json]:
-    text = msgspec.json.Encoder().encode_lines(moves).decode()
-    pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
-    return [decision("RecordMarker", markerName=_NAME, details=piece) for piece in pieces]
+def markers_for(transitions: list[Transition]) -> list[Json]:
+    text = msgspec.json.Encoder().encode_lines(transitions).decode()
+    pieces = (text[start : start + _MARKER_LENGTH] for start in range(0, len(text), _MARKER_LENGTH))
+    return [decision("RecordMarker", markerName=_MARKER_NAME, details=piece) for piece in pieces]

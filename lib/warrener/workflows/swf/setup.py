@@ -10,7 +10,7 @@ from warrener.workflows.swf.client import SwfClient
 
 class Contents(msgspec.Struct, frozen=True):
     runs: list[str]
-    """The ids of those that are open."""
+    """The ids of the open runs."""
     types: list[tuple[Kind, str]]
 
 
@@ -37,11 +37,11 @@ async def contents(client: SwfClient) -> Contents:
     return Contents([run.id for run in await client.list(open_only=True, limit=None)], types)
 
 
-async def tear_down(client: SwfClient, doomed: Contents) -> None:
-    """Removes no more than was listed. The domain stays, as other namespaces may share it."""
+async def tear_down(client: SwfClient, listed: Contents) -> None:
+    """Remove only what was listed. The domain stays, as other namespaces may share it."""
     swf = client.namespace
-    for id in doomed.runs:
+    for id in listed.runs:
         await swf.terminate(swf.named(id), "its namespace was torn down")
-    for kind, type in doomed.types:
+    for kind, type in listed.types:
         await swf.call(f"deprecate_{kind}_type", **{f"{kind}Type": swf.type(type)})
     swf.forget_types()

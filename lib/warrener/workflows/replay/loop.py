@@ -1,4 +1,4 @@
-"""The event loop that workflow code runs on: no clock, no sockets, and always the same order."""
+"""A deterministic event loop for workflow code. It has no real clock and does no I/O."""
 
 import asyncio
 from collections import deque
@@ -9,35 +9,35 @@ from itertools import count
 from typing import Any, TypeVarTuple
 
 from warrener.errors import WarrenerError
-from warrener.workflows.overrun import CpuLimit, OverrunError
+from warrener.workflows.replay.cpu_limit import CpuLimit, CpuLimitError
 
 Ts = TypeVarTuple("Ts")
 
-_TRIES_TO_CLOSE = 10  # a `finally` that awaits survives one
+_TRIES_TO_CLOSE = 10  # each `finally` block that awaits needs one more
 
 
 class Future(asyncio.Future[Any]):
-    """Hashed by its rank, so that a set of them has the same order at every replay."""
+    """Hashed by order of creation, so that a set of futures iterates alike at every replay."""
 
     def __init__(self, loop: "ReplayLoop") -> None:
-        self._rank = next(loop.ranks)
+        self._serial = next(loop.serials)
         super().__init__(loop=loop)
 
     def __hash__(self) -> int:
-        return self._rank
+        return self._serial
 
 
 class _Task(asyncio.Task[Any]):
     def __init__(self, work: Any, loop: "ReplayLoop", **options: Any) -> None:
-        self._rank = next(loop.ranks)
+        self._serial = next(loop.serials)
         super().__init__(work, loop=loop, **options)
 
     def __hash__(self) -> int:
-        return self._rank
+        return self._serial
 
 
 class _Handle:
-    """In place of asyncio's own, which no public call can run."""
+    """Replaces `asyncio.Handle`, which has no public method to run its callback."""
 
     timer: asyncio.Future[Any] | None = None
     _cancelled = False
@@ -56,7 +56,7 @@ class _Handle:
 
     def run(self) -> None:
         if not self._cancelled:
-            with suppress(Exception, SystemExit, asyncio.CancelledError):  # as asyncio goes on
+            with suppress(Exception, SystemExit, asyncio.CancelledError):  # as asyncio does
                 self._context.run(*self._call)
 
 
@@ -65,17 +65,17 @@ class ReplayLoop(asyncio.AbstractEventLoop):
 
     def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]]) -> None:
         self.now = 0.0
-        self.ranks = count()
+        self.serials = count()
         self._start_timer = start_timer
         self._ready: deque[_Handle] = deque()
         self._tasks: list[_Task] = []
-        self._tidy_at = 64
+        self._prune_at = 64
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """Stand in for the loop that is running, as only one may be.
+        """Become the thread's running loop for a while, in place of the real one.
 
-        Despite their underscores, asyncio exports these four calls for loops other than its own.
+        Despite their underscores, asyncio exports these four functions for third-party loops.
         """
         outer = asyncio._get_running_loop()
         task = asyncio.current_task(outer) if outer else None
@@ -90,15 +90,15 @@ class ReplayLoop(asyncio.AbstractEventLoop):
                 asyncio._enter_task(outer, task)
 
     def run_until_idle(self) -> None:
-        """Raises `OverrunError` if the code does not come to wait."""
+        """Raises `CpuLimitError` if the code computes for too long without waiting."""
         with CpuLimit() as limit:
             while self._ready and not limit.passed:
                 self._ready.popleft().run()
 
     def close(self) -> None:
-        """End its coroutines here. The garbage collector would do so inside some other run."""
+        """Close the coroutines now, or the garbage collector would do it inside another run."""
         if unfinished := [task for task in self._tasks if not task.done()]:
-            with self.entered(), suppress(OverrunError), CpuLimit():
+            with self.entered(), suppress(CpuLimitError), CpuLimit():
                 for task in unfinished:
                     _close(task.get_coro())
         self._tasks.clear()
@@ -108,38 +108,24 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         return Future(self)
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
-        if len(self._tasks) > self._tidy_at:
+        if len(self._tasks) > self._prune_at:
             self._tasks = [task for task in self._tasks if not task.done()]
-            self._tidy_at += len(self._tasks)
+            self._prune_at += len(self._tasks)
         task = _Task(coro if asyncio.iscoroutine(coro) else _wait_for(coro), self, **options)
         self._tasks.append(task)
         return task
 
-    def call_soon(
-        self, callback: Callable[[*Ts], object], *args: *Ts, context: Context | None = None
-    ) -> Any:
+    def call_soon(self, callback: Any, *args: *Ts, context: Any = None) -> Any:
         self._ready.append(handle := _Handle(callback, args, context))
         return handle
 
-    def call_later(
-        self,
-        delay: float,
-        callback: Callable[[*Ts], object],
-        *args: *Ts,
-        context: Context | None = None,
-    ) -> Any:
-        alarm = _Handle(callback, args, context)
-        alarm.timer = self._start_timer(max(delay, 0))
-        alarm.timer.add_done_callback(lambda _: self._ready.append(alarm))
-        return alarm
+    def call_later(self, delay: float, callback: Any, *args: *Ts, context: Any = None) -> Any:
+        handle = _Handle(callback, args, context)
+        handle.timer = self._start_timer(max(delay, 0))
+        handle.timer.add_done_callback(lambda _: self._ready.append(handle))
+        return handle
 
-    def call_at(
-        self,
-        when: float,
-        callback: Callable[[*Ts], object],
-        *args: *Ts,
-        context: Context | None = None,
-    ) -> Any:
+    def call_at(self, when: float, callback: Any, *args: *Ts, context: Any = None) -> Any:
         return self.call_later(when - self.now, callback, *args, context=context)
 
     def time(self) -> float:
@@ -155,17 +141,17 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         return True
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        """Unfinished tasks and unread failures are usual here: runs are put aside half done."""
+        """Report nothing: unfinished tasks and unread errors are normal in an evicted run."""
 
     def _refuse(self, *_arguments: Any, **_options: Any) -> Any:
-        raise no_io()
+        raise io_error()
 
     run_in_executor = _refuse  # type: ignore[assignment]
     getaddrinfo = create_connection = sock_connect = _refuse
     subprocess_exec = subprocess_shell = create_unix_connection = _refuse
 
 
-def no_io() -> WarrenerError:
+def io_error() -> WarrenerError:
     return WarrenerError(
         "a workflow is replayed, so it cannot use a store, the network or a thread; "
         "do that in a worker, and call it with self.task(...)"

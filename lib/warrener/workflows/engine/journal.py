@@ -1,13 +1,13 @@
-"""The journal in MongoDB: append-only, and written in bulk across runs.
+"""The journal in MongoDB. It is append-only, and one write serves many runs.
 
-An entry holds the moves that one run made in one batch. Its `_id` names the run and the position,
-so of two processes that would write the same position one is refused. That is the only lock.
+An entry is a document with the transitions that one run made in one batch. Its `_id` names the run
+and the position, so MongoDB refuses a second writer of that position. No other lock is needed.
 
 | Field | |
 |---|---|
 | `_id` | `run:<id>` for the first entry, then `<token>:<position>` |
 | `v`, `n` | the format's version, and the position |
-| `moves` | JSON text; or `blob`, if that is too large for a document |
+| `moves` | the transitions as JSON text; replaced by `blob` if too large for a document |
 | `settled` | the ids of the steps that must not run any more |
 
 An entry that changes the run's state also has `run`, `token`, `type`, `state` and `since`, and
@@ -25,18 +25,18 @@ from warrener.protocol.message import new_id
 from warrener.workflows import events
 from warrener.workflows.blobs import Blobs
 from warrener.workflows.errors import LaterFormatError
-from warrener.workflows.events import Move
-from warrener.workflows.run import Run
+from warrener.workflows.events import Transition
+from warrener.workflows.replay.run import Run
 from warrener.workflows.steps.protocol import JOURNAL, step_id
 
 FORMAT = 1
 REQUESTS = "workflowRequests"
-"""What clients have asked of each run, noted after the broker has confirmed it."""
+"""Clients' requests, by run. Each is written after the broker has confirmed its message."""
 
-_LARGEST_MOVES = 4 * 2**20  # of a document's 16 MiB; `settled` may take 10
-_MOST_PROBES = 50_000
+_MAX_INLINE_BYTES = 4 * 2**20  # a document holds 16 MiB, and `settled` may take 10
+_MAX_IDS_PER_QUERY = 50_000
 _DUPLICATE_KEY = 11000
-_read_moves = msgspec.json.Decoder(list[Move]).decode
+_decode = msgspec.json.Decoder(list[Transition]).decode
 
 
 class Journal:
@@ -57,32 +57,32 @@ class Journal:
         return {entry["run"]: entry for entry in found.values()}
 
     async def entries_from(self, positions: Mapping[str, int]) -> dict[str, list[Document]]:
-        """By token, each run's entries from a position on. All runs share each query."""
+        """Read each run's entries from the given position on. Both mappings are keyed by token."""
         tails: dict[str, list[Document]] = {token: [] for token in positions}
-        ahead, reach = dict(positions), 4
-        while ahead:
+        unread, page_size = dict(positions), 4
+        while unread:
             wanted = {
-                token: [f"{token}:{n}" for n in range(start, start + reach)]
-                for token, start in ahead.items()
+                token: [f"{token}:{n}" for n in range(start, start + page_size)]
+                for token, start in unread.items()
             }
             found = await self._find([id for ids in wanted.values() for id in ids])
             for token, ids in wanted.items():
-                ahead[token] += reach
+                unread[token] += page_size
                 for id in ids:
                     if id not in found:
-                        del ahead[token]
+                        del unread[token]
                         break
                     tails[token].append(found[id])
-            reach = max(4, min(reach * 4, _MOST_PROBES // (len(ahead) or 1)))
+            page_size = max(4, min(page_size * 4, _MAX_IDS_PER_QUERY // (len(unread) or 1)))
         return tails
 
-    async def moves_in(self, run: str, entry: Document) -> list[Move]:
+    async def transitions_in(self, run: str, entry: Document) -> list[Transition]:
         if entry["v"] > FORMAT:
             raise LaterFormatError(run)
-        return _read_moves(entry.get("moves") or await self.blobs.get(run, entry["blob"]))
+        return _decode(entry.get("moves") or await self.blobs.get(run, entry["blob"]))
 
     async def append(self, type: str, runs: list[Run], retention: float) -> set[str]:
-        """Write each run's unsaved moves. Returns the ids that another process wrote first."""
+        """Write one entry per run. Returns the ids of the runs whose position was taken."""
         entries = [await self._entry(type, run, retention) for run in runs]
         return {runs[index].id for index in await insert_new(self.entries, entries)}
 
@@ -90,16 +90,16 @@ class Journal:
         id = f"{run.token}:{run.position}" if run.position else f"run:{run.id}"
         entry: Document = {"_id": id, "v": FORMAT, "n": run.position}
         text = msgspec.json.encode(run.unsaved)
-        run.weight += len(text)
-        if len(text) <= _LARGEST_MOVES:
+        run.size += len(text)
+        if len(text) <= _MAX_INLINE_BYTES:
             entry["moves"] = text.decode()
         else:
             entry["blob"] = f"{new_id()}.moves"
             await self.blobs.put(run.id, entry["blob"], text)
-        if settled := [step_id(run.token, step) for step in _settled(run)]:
+        if settled := [step_id(run.token, step) for step in _settled_steps(run)]:
             entry["settled"] = settled
         if any(map(events.changes_state, run.unsaved)):
-            entry |= _status(type, run, retention)
+            entry |= _status_fields(type, run, retention)
         return entry
 
     async def _find(self, ids: list[str]) -> dict[str, Document]:
@@ -114,34 +114,34 @@ def start_request(type: str, id: str) -> Document:
 
 
 async def insert_new(collection: Collection, documents: list[Document]) -> list[int]:
-    """Returns the indexes of those whose `_id` was taken."""
+    """Insert the documents, and return the indexes of those whose `_id` already exists."""
     try:
         if documents:
             await collection.insert_many(documents, ordered=False)
     except BulkWriteError as error:
-        refusals = error.details["writeErrors"]
-        codes = {refusal["code"] for refusal in refusals}
+        failures = error.details["writeErrors"]
+        codes = {failure["code"] for failure in failures}
         if error.details.get("writeConcernErrors") or codes != {_DUPLICATE_KEY}:
             raise
-        return [refusal["index"] for refusal in refusals]
+        return [failure["index"] for failure in failures]
     return []
 
 
-def _settled(run: Run) -> Iterator[int]:
-    unsent = set()  # a step that begins and ends within one entry never goes out
-    for move in run.unsaved:
-        for each in (move.event, *move.commands):
+def _settled_steps(run: Run) -> Iterator[int]:
+    unsent = set()  # a step that starts and ends within one entry is never sent
+    for transition in run.unsaved:
+        for each in (transition.event, *transition.commands):
             if isinstance(each, events.RunTask):
                 unsent.add(each.step)
             elif (
-                isinstance(each, events.Completed | events.Failed | events.Drop)
+                isinstance(each, events.Completed | events.Failed | events.CancelStep)
                 and isinstance(run.history.issued.get(each.step), events.RunTask)
                 and each.step not in unsent
             ):
                 yield each.step
 
 
-def _status(type: str, run: Run, retention: float) -> Document:
+def _status_fields(type: str, run: Run, retention: float) -> Document:
     history, now = run.history, datetime.now(UTC)
     status: Document = {"run": run.id, "token": run.token, "type": type}
     status |= {"state": history.state, "since": now}

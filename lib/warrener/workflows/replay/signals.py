@@ -7,10 +7,10 @@ from typing import Any
 from warrener.workflows.events import Signalled
 
 Signal = tuple[str, Any]
-"""Its id and its value."""
+"""A signal's id and value."""
 
 
-class Mailbox:
+class SignalBuffer:
     def __init__(self) -> None:
         self._unread: defaultdict[str, deque[Signal]] = defaultdict(deque)
         self._waits: defaultdict[str, deque[int]] = defaultdict(deque)
@@ -19,7 +19,7 @@ class Mailbox:
         self._early: defaultdict[str | None, list[tuple[Signalled, Any]]] = defaultdict(list)
 
     def add(self, signal: Signalled, value: Any) -> None:
-        """One that has overtaken the signal sent before it is held until that one comes."""
+        """Add a signal. If it has overtaken the previous one, it is held until that one arrives."""
         if signal.after not in self._seen:
             return self._early[signal.after].append((signal, value))
         due = deque([(signal, value)])

@@ -1,4 +1,4 @@
-"""Interrupts workflow code that never comes to wait, as it would hold up every other run."""
+"""Interrupts workflow code that never awaits, as it would block every other run."""
 
 import signal
 import threading
@@ -9,12 +9,12 @@ from typing import ClassVar
 
 from warrener.errors import WarrenerError
 
-# CPU time, so that neither a busy machine nor a debugger can fail a run.
+# The limit is on CPU time, so that neither a busy machine nor a debugger can fail a run.
 LIMIT = 10.0  # seconds between two events
-_AGAIN_AFTER = 0.05  # for code that catches the interruption
+_REPEAT_AFTER = 0.05  # seconds until code that catches the interruption gets another
 
 
-class OverrunError(WarrenerError):
+class CpuLimitError(WarrenerError):
     def __init__(self) -> None:
         super().__init__(
             f"the workflow computed for {LIMIT:g} s without awaiting a step, timer or signal. "
@@ -23,39 +23,39 @@ class OverrunError(WarrenerError):
 
 
 class _Interruption(BaseException):
-    """Not an `Exception`, which the code's own handlers would catch."""
+    """Not an `Exception`, so that the workflow's own handlers do not catch it."""
 
 
 class CpuLimit:
-    """Raises `OverrunError` on leaving, if it was passed. Only the main thread gets signals."""
+    """Raises `CpuLimitError` on exit if the limit was passed. Works only in the main thread."""
 
-    in_force: ClassVar["CpuLimit | None"] = None
+    active: ClassVar["CpuLimit | None"] = None
     passed = False
     deadline: float
 
     def __enter__(self) -> "CpuLimit":
         if threading.current_thread() is threading.main_thread():
-            _listen()
+            _install_handler()
             self.deadline = thread_time() + LIMIT  # the timer counts other threads' time too
-            CpuLimit.in_force = self
-            signal.setitimer(signal.ITIMER_VIRTUAL, LIMIT, _AGAIN_AFTER)
+            CpuLimit.active = self
+            signal.setitimer(signal.ITIMER_VIRTUAL, LIMIT, _REPEAT_AFTER)
         return self
 
     def __exit__(self, *_error: object) -> None:
-        if CpuLimit.in_force is self:
-            CpuLimit.in_force = None
+        if CpuLimit.active is self:
+            CpuLimit.active = None
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         if self.passed:
-            raise OverrunError from None
+            raise CpuLimitError from None
 
 
 @cache
-def _listen() -> None:
+def _install_handler() -> None:
     signal.signal(signal.SIGVTALRM, _interrupt)
 
 
 def _interrupt(_number: int, frame: FrameType | None) -> None:
-    limit = CpuLimit.in_force
+    limit = CpuLimit.active
     if limit and thread_time() >= limit.deadline and frame and frame.f_globals is not globals():
         limit.passed = True
         raise _Interruption

@@ -1,4 +1,4 @@
-"""Comparing what code asks for now with what its journal says it asked for."""
+"""Compares the commands that code issues in a replay with those in its journal."""
 
 from itertools import zip_longest
 
@@ -8,9 +8,9 @@ from warrener.workflows.events import Command
 
 
 def check_same(recorded: list[Command], issued: list[Command]) -> None:
-    for then, now in zip_longest(_deeds(recorded), _deeds(issued)):
+    for then, now in zip_longest(_without_versions(recorded), _without_versions(issued)):
         if then is None or now is None or _identity(then) != _identity(now):
-            was, has = _words(then), _words(now)
+            was, has = _describe(then), _describe(now)
             step = getattr(then, "step", None) or getattr(now, "step", None)
             raise MismatchError(
                 f"the code no longer matches the journal{f' at step {step}' if step else ''}: "
@@ -20,24 +20,24 @@ def check_same(recorded: list[Command], issued: list[Command]) -> None:
 
 
 def _identity(command: Command) -> tuple[object, ...]:
-    """What must be the same at a replay. Limits, policies and durations may change."""
+    """The parts of a command that must match. Limits, policies and durations may change."""
     match command:
         case events.RunTask() | events.RunChild():
             return type(command), command.type, command.input
         case events.AwaitSignal():
             return type(command), command.name
-        case events.Drop() | events.TakeSignal():
+        case events.CancelStep() | events.TakeSignal():
             return type(command), command.step
         case events.Finish():
             return type(command), command.state
     return (type(command),)
 
 
-def _deeds(commands: list[Command]) -> list[Command]:
-    return [each for each in commands if not isinstance(each, events.Version)]
+def _without_versions(commands: list[Command]) -> list[Command]:
+    return [each for each in commands if not isinstance(each, events.RecordVersion)]
 
 
-def _words(command: Command | None) -> str:
+def _describe(command: Command | None) -> str:
     match command:
         case events.RunTask():
             return f"run the task {command.type!r}"
@@ -49,9 +49,9 @@ def _words(command: Command | None) -> str:
             return f"wait for the signal {command.name!r}"
         case events.TakeSignal():
             return f"give step {command.step} its signal"
-        case events.Record():
+        case events.RecordValue():
             return "record a value"
-        case events.Drop():
+        case events.CancelStep():
             return f"cancel step {command.step}"
         case events.Finish():
             return f"end as {command.state}" + (f" ({command.error})" if command.error else "")

@@ -8,31 +8,33 @@ import bson
 import pytest
 
 from tests.workflows.stage import workflow
-from warrener.workflows import Graph, GraphError, Graphs, GraphTask, events, journal, mail, replay
-from warrener.workflows.blobs import pack, read_any
-from warrener.workflows.cache import RunCache
-from warrener.workflows.run import Run
+from warrener.workflows import Graph, GraphError, Graphs, GraphTask, events
+from warrener.workflows.blobs import decode_value, pack
+from warrener.workflows.engine import journal, messages
+from warrener.workflows.engine.cache import RunCache
+from warrener.workflows.replay import execution
+from warrener.workflows.replay.run import Run
 from warrener.workflows.steps.protocol import step_id
 
 causes = map(str, itertools.count())
 
 
 async def begin(flow, input=None):
-    run = Run("r", "t" * 20, flow().execution, None)
+    run = Run("r", "t" * 20, flow()._new_execution, None)
     await give(run, events.Started(pack(input, blobs := {})), blobs)
     return run
 
 
 async def give(run, event, blobs=None):
     run.blobs |= blobs or {}
-    assert run.wants(event)
-    await run.take(event, next(causes))
+    assert run.accepts(event)
+    await run.apply(event, next(causes))
 
 
 def result_of(run):
     assert run.history.state == "completed", run.history.error
     value = run.history.finish.value
-    return read_any(run.blobs[value.blob] if value.blob else bytes(value.json))
+    return decode_value(run.blobs[value.blob] if value.blob else bytes(value.json))
 
 
 async def test_a_value_that_made_the_run_fail_is_made_anew_by_a_resume():
@@ -60,8 +62,10 @@ async def test_a_resumed_run_keeps_its_time_at_a_replay_and_its_timers_their_end
     broken = False
     monkeypatch.setattr(time, "time", lambda: began + 100)
     await give(run, events.Resumed())
-    letters = [each for move in run.unsaved for each in mail.letters_for("f", run, move, False)]
-    assert [round(each.delay) for each in letters if each.queue == "f"] == [400]
+    sent = [
+        each for transition in run.unsaved for each in messages.sent_by("f", run, transition, False)
+    ]
+    assert [round(each.delay) for each in sent if each.queue == "f"] == [400]
     run.close()
     await give(run, events.Completed(max(run.history.open)))
     assert result_of(run) is False
@@ -113,8 +117,8 @@ def test_a_long_cycle_is_named_briefly():
 
 
 def test_the_largest_entry_fits_in_a_document():
-    settled = [step_id("t" * 20, 10**8 + n) for n in range(replay.MOST_UNDER_WAY)]
-    entry = {"moves": "x" * journal._LARGEST_MOVES, "result": "x" * 300_000, "settled": settled}
+    settled = [step_id("t" * 20, 10**8 + n) for n in range(execution.MAX_OPEN_STEPS)]
+    entry = {"moves": "x" * journal._MAX_INLINE_BYTES, "result": "x" * 300_000, "settled": settled}
     assert len(bson.encode(entry)) < 16 * 2**20
 
 
@@ -124,7 +128,7 @@ async def test_a_heavy_run_shares_the_cache_with_a_light_one(kind):
         await getattr(self, kind)("t")
 
     heavy, light = await begin(workflow(flow)), await begin(workflow(flow))
-    heavy.id, heavy.weight = "heavy", 2**30
+    heavy.id, heavy.size = "heavy", 2**30
     cache = RunCache(2**20, 30)
     for run in (heavy, light):
         cache.keep(run)

@@ -1,88 +1,86 @@
-"""One decision task: give the run its news, then ask SWF for whatever the run still lacks.
+"""One decision task: applies the run's new events, then asks SWF to start its open steps.
 
-Nothing is remembered between turns, so what does not fit in this one is done in the next.
+The decider keeps no state between tasks, so whatever does not fit in one is done in the next.
 """
 
 import json
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
 from warrener.errors import InvalidTaskError
-from warrener.protocol.message import RETRY, TIME_LIMIT
 from warrener.transports.aws.swf.namespace import Kind, Namespace
 from warrener.transports.aws.swf.wire import YEAR, Request, seconds, text_of
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed
-from warrener.workflows.run import Run
-from warrener.workflows.steps.protocol import step_id
+from warrener.workflows.replay.run import Run
+from warrener.workflows.steps.protocol import option_headers, step_id
+from warrener.workflows.swf.history import LIMIT_TIMER, RETRY_SUFFIX, ParsedHistory, StepState
 from warrener.workflows.swf.markers import Json, decision, markers_for
-from warrener.workflows.swf.progress import LIMIT, WAIT, Progress, Standing
 
-PAUSED = "paused: "  # starts a paused run's execution context
+PAUSED = "paused: "  # the prefix of a paused run's execution context
 
-_MOST_BYTES = 900_000  # SWF takes 1 MB in a request
-_ENOUGH_NEWS = 100_000  # bytes of journal after which further news waits for the next turn
-_MOST_OPEN = 999  # of each kind; SWF allows 1,000, and we may need a timer of our own
-_LONGEST_LAMBDA = 900  # seconds
+_MAX_REQUEST = 900_000  # SWF takes 1 MB in a request
+_MAX_TRANSITIONS = 100_000  # bytes of transitions, after which events wait for the next task
+_MAX_OPEN = 999  # of each kind; SWF allows 1,000, and we may need a timer of our own
+_MAX_LAMBDA_TIME = 900  # seconds
 
 
-class Turn:
+class DecisionTask:
     def __init__(
-        self, swf: Namespace, functions: Mapping[str, str], run: Run, progress: Progress
+        self, swf: Namespace, functions: Mapping[str, str], run: Run, parsed: ParsedHistory
     ) -> None:
         self.types: set[tuple[Kind, str]] = set()
-        """Those that must be registered before the response is sent."""
-        self.orphans: list[str] = []
-        """Children to terminate, which no decision can do."""
+        """The types that must be registered before the response is sent."""
+        self.children_to_terminate: list[str] = []
+        """SWF has no decision that terminates a child, so the decider must call its API."""
         self._swf = swf
         self._functions = functions
         self._run = run
-        self._progress = progress
+        self._parsed = parsed
         self._unfinished = False
 
     async def respond(self, number: int) -> Json:
-        """`number` tells this turn from the run's others."""
+        """Make the response. `number` must be unique among the run's decision tasks."""
         history = self._run.history
-        await self._take_news()
+        await self._apply_events()
         starts = await self._starts()
         decisions = [*markers_for(self._run.unsaved), *self._cancellations()]
-        if (size := _size(decisions)) > _MOST_BYTES:
+        if (size := _size(decisions)) > _MAX_REQUEST:
             error = "it asked for more at once than fits in SWF's 1 MB; start fewer steps together"
             return {"decisions": [_closing(events.Finish("failed", error=error))]}
         for start in starts:
-            if (size := size + _size(start)) > _MOST_BYTES:
+            if (size := size + _size(start)) > _MAX_REQUEST:
                 self._unfinished = True
                 break
             decisions.append(start)
         if history.finish:
             decisions.append(_closing(history.finish))
         else:
-            if self._progress.limit_to_set:
-                decisions.append(_timer(LIMIT, self._progress.limit_to_set))
+            if self._parsed.limit_to_set:
+                decisions.append(_timer(LIMIT_TIMER, self._parsed.limit_to_set))
             if self._unfinished:
-                decisions.append(_timer(f"turn-{number}", 0))
+                decisions.append(_timer(f"turn-{number}", 0))  # makes another decision task
         context = f"{PAUSED}{history.error}" if history.state == "paused" else history.state
         return {"decisions": decisions, "executionContext": context}
 
-    async def _take_news(self) -> None:
+    async def _apply_events(self) -> None:
         run, size = self._run, 0
-        for cause, event in self._progress.news:
-            if cause in run.history.by_cause or run.history.finish or not run.wants(event):
+        for cause, event in self._parsed.run_events:
+            if cause in run.history.by_cause or run.history.finish or not run.accepts(event):
                 continue
-            if size > _ENOUGH_NEWS:
+            if size > _MAX_TRANSITIONS:
                 self._unfinished = True
                 return
             before = len(run.unsaved)
-            await run.take(event, cause)
+            await run.apply(event, cause)
             size += len(msgspec.json.encode(run.unsaved[before:]))
 
     async def _starts(self) -> list[Json]:
-        """A step that SWF cannot carry fails here, and the code may answer with other steps."""
-        run, steps = self._run, self._progress.steps
-        seen = {getattr(event, "step", None) for _, event in self._progress.news}
+        """Decisions that start the open steps. One that SWF cannot carry is failed instead."""
+        run, steps = self._run, self._parsed.steps
+        seen = {getattr(event, "step", None) for _, event in self._parsed.run_events}
         planned: dict[int, tuple[str, Json]] = {}
         while idle := [n for n in run.history.open if not (steps[n].open or n in seen)]:
             for step in idle:
@@ -92,42 +90,41 @@ class Turn:
                         planned[step] = self._start(command, steps[step])
                 except InvalidTaskError as error:
                     if not run.history.finish:
-                        await run.take(events.Failed(step, str(error), type(error).__name__), "")
+                        await run.apply(events.Failed(step, str(error), type(error).__name__), "")
         open = Counter(each[0] for step in run.history.open if (each := steps[step].open))
         starts = []
         for step, (kind, start) in planned.items():
-            # A child outlives a parent that does not wait for it. Nothing else does, on SWF.
+            # On SWF, only a child can go on after its run has finished.
             wanted = step in run.history.open and (kind == "child" or not run.history.finish)
-            if wanted and open[kind] < _MOST_OPEN:
+            if wanted and open[kind] < _MAX_OPEN:
                 open[kind] += 1
                 starts.append(start)
         return starts
 
-    def _start(self, command: events.Work, standing: Standing) -> tuple[str, Json]:
-        id = f"{command.step}-{standing.tries + 1}"
+    def _start(self, command: events.StartStep, current: StepState) -> tuple[str, Json]:
+        id = f"{command.step}-{current.attempts + 1}"
         if isinstance(command, events.StartTimer):
             return "timer", _timer(id, command.seconds)
-        if standing.wait:
-            return "timer", _timer(f"{id}-{WAIT}", standing.wait)
+        if current.wait:
+            return "timer", _timer(f"{id}-{RETRY_SUFFIX}", current.wait)
         if isinstance(command, events.RunChild):
             input = text_of(_inline(command.input), "the child's input")
             child = self._swf.new_run(command.type, command.id, input, command.time_limit)
             self.types.add(("workflow", command.type))
-            return "child", decision(
-                "StartChildWorkflowExecution", **child, control=str(command.step)
-            )
+            child["control"] = str(command.step)
+            return "child", decision("StartChildWorkflowExecution", **child)
         if name := self._functions.get(command.type):
             return "lambda", decision(
                 "ScheduleLambdaFunction",
                 id=id,
                 name=name,
                 input=text_of(_inline(command.input), "the step's input"),
-                startToCloseTimeout=seconds(min(command.time_limit or YEAR, _LONGEST_LAMBDA)),
+                startToCloseTimeout=seconds(min(command.time_limit or YEAR, _MAX_LAMBDA_TIME)),
             )
         request = Request(
             step_id(self._run.token, command.step),
             _inline(command.input),
-            standing.headers or _first_headers(command),
+            current.headers or option_headers(command),
             self._swf.lease,
         )
         self.types.add(("activity", command.type))
@@ -138,7 +135,7 @@ class Turn:
             taskList=self._swf.task_list(command.type),
             input=text_of(request, "the step's input"),
             heartbeatTimeout=str(self._swf.lease),
-            # The worker keeps the time limit, and judges what follows from passing it.
+            # The worker enforces the time limit, and decides whether to retry.
             scheduleToStartTimeout=seconds(YEAR),
             startToCloseTimeout=seconds(YEAR),
             scheduleToCloseTimeout=seconds(YEAR),
@@ -146,28 +143,19 @@ class Turn:
 
     def _cancellations(self) -> list[Json]:
         decisions = []
-        for move in self._run.unsaved:
-            for drop in (each for each in move.commands if isinstance(each, events.Drop)):
-                match self._progress.steps[drop.step].open:
+        for transition in self._run.unsaved:
+            for step in (c.step for c in transition.commands if isinstance(c, events.CancelStep)):
+                match self._parsed.steps[step].open:
                     case "timer", id:
                         decisions.append(decision("CancelTimer", timerId=id))
                     case "activity", id:
                         decisions.append(decision("RequestCancelActivityTask", activityId=id))
-                    case "child", id if isinstance(move.event, events.Terminated):
-                        self.orphans.append(id)
+                    case "child", id if isinstance(transition.event, events.Terminated):
+                        self.children_to_terminate.append(id)
                     case "child", id:
                         cancel = decision("RequestCancelExternalWorkflowExecution", workflowId=id)
                         decisions.append(cancel)
         return decisions
-
-
-def _first_headers(task: events.RunTask) -> dict[str, Any]:
-    headers: dict[str, Any] = {}
-    if task.time_limit:
-        headers[TIME_LIMIT] = max(1, round(task.time_limit * 1000))
-    if task.retry:
-        headers[RETRY] = msgspec.json.encode(task.retry).decode()
-    return headers
 
 
 def _closing(finish: events.Finish) -> Json:

@@ -1,39 +1,39 @@
-"""Deleting finished runs once their time is up.
+"""Deletes finished runs when their retention ends.
 
-A TTL index would not do: a run is many documents and GridFS files, and a resume calls it off.
+A TTL index cannot do this: a run has many documents and GridFS files, and a resume keeps it alive.
 """
 
 from datetime import UTC, datetime
 
-from warrener.workflows.journal import Journal
+from warrener.workflows.engine.journal import Journal
 
-_AT_ONCE = 200
+_BATCH_SIZE = 200
 
 
 async def delete_expired(journal: Journal) -> None:
-    """In an order that may be cut short anywhere: the entry that says `expires` goes last."""
+    """The entry with `expires` is deleted last, so an interrupted deletion is finished later."""
     entries, due = journal.entries, {"expires": {"$lte": datetime.now(UTC)}}
     fields = {"run": True, "token": True, "n": True}
-    while endings := await entries.find(due, fields).limit(_AT_ONCE).to_list(None):
+    while endings := await entries.find(due, fields).limit(_BATCH_SIZE).to_list(None):
         of_these_runs = {"run": {"$in": [each["run"] for each in endings]}}
         states = await entries.find(of_these_runs, fields).to_list(None)
         latest = {each["token"]: each["n"] for each in sorted(states, key=lambda each: each["n"])}
-        holders = {each["run"]: each["token"] for each in states if each["n"] == 0}
-        over = [each for each in endings if latest.get(each["token"]) == each["n"]]
-        if resumed := [each["_id"] for each in endings if each not in over]:
+        token_by_id = {each["run"]: each["token"] for each in states if each["n"] == 0}
+        expired = [each for each in endings if latest.get(each["token"]) == each["n"]]
+        if resumed := [each["_id"] for each in endings if each not in expired]:
             await entries.update_many({"_id": {"$in": resumed}}, {"$unset": {"expires": True}})
-        if not over:
+        if not expired:
             continue
-        tokens, last = [each["token"] for each in over], [each["_id"] for each in over]
+        tokens, last = [each["token"] for each in expired], [each["_id"] for each in expired]
         # Once its first entry is gone, a run's id may belong to a new run.
-        ids = [each["run"] for each in over if holders.get(each["run"]) == each["token"]]
+        ids = [each["run"] for each in expired if token_by_id.get(each["run"]) == each["token"]]
         await journal.blobs.delete(ids)
         await journal.requests.delete_many({"_id": {"$in": ids}})
         firsts = [f"run:{id}" for id in ids]
         await entries.delete_many({"_id": {"$in": firsts}, "token": {"$in": tokens}})
         ranges = [{"_id": {"$gt": f"{token}:", "$lt": f"{token};"}} for token in tokens]
         middles = await entries.find({"$or": ranges}, {"_id": True}).to_list(None)
-        doomed = list({each["_id"] for each in middles} - set(last))
-        for start in range(0, len(doomed), 10_000):
-            await entries.delete_many({"_id": {"$in": doomed[start : start + 10_000]}})
+        unwanted = list({each["_id"] for each in middles} - set(last))
+        for start in range(0, len(unwanted), 10_000):
+            await entries.delete_many({"_id": {"$in": unwanted[start : start + 10_000]}})
         await entries.delete_many({"_id": {"$in": last}, "token": {"$in": tokens}})

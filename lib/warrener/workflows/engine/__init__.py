@@ -1,0 +1,1 @@
+"""Runs workflows on our own queues, with their journals in MongoDB."""
