@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from textwrap import indent
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
+import msgspec
 import typer
 
 from warrener.errors import WarrenerError
@@ -67,9 +68,14 @@ def parse_json(argument: str, type: Any = Any) -> Any:
 
 
 def print_json(value: object) -> None:
-    import msgspec
-
     typer.echo(msgspec.json.encode(value, enc_hook=lambda array: array.tolist()))
+
+
+def print_list(items: list[T], show: Callable[[list[T]], None], empty: str, as_json: bool) -> None:
+    """Print `items` as JSON or with `show`. Without JSON, an empty list prints `empty`."""
+    if as_json:
+        return print_json(items)
+    return show(items) if items else typer.echo(empty)
 
 
 def console() -> Console:

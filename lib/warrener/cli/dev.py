@@ -15,10 +15,10 @@ from warrener.cli.tracker.collector import HOST, PORT, Host, Port
 from warrener.env import DEV_SETTINGS, Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import needing
+from warrener.runtime.discovery import Fleet
 
 if TYPE_CHECKING:
     from warrener.embedded import EmbeddedServers
-    from warrener.runtime.discovery import Fleet
 
 _TRACKER_WORKERS = (
     *("sentry", "default", "javascript", "release", "grouper", "archiver"),
@@ -44,7 +44,6 @@ def dev(
 
     With the grouper among its workers, it also runs the collector and prints a DSN.
     """
-    from warrener.runtime.discovery import Fleet
     from warrener.runtime.process import exit_soon
 
     fleet = Fleet(Path.cwd())

@@ -10,6 +10,7 @@ import typer
 
 from warrener.cli import common
 from warrener.errors import SettingError, WarrenerError
+from warrener.runtime.discovery import Fleet
 
 app = typer.Typer(help="Run a worker as an AWS Lambda function.", no_args_is_help=True)
 
@@ -31,7 +32,6 @@ def package(
     dependencies: Annotated[bool, typer.Option(help="Leave them out if a layer has them.")] = True,
 ) -> None:
     """Write the zip. Its handler is lambda_function.handler."""
-    from warrener.runtime.discovery import Fleet
     from warrener.serverless.function import check_fits_lambda
     from warrener.serverless.package import package
 
@@ -66,7 +66,6 @@ def deploy(
     as_json: common.AsJson = False,
 ) -> None:
     """Package a worker, and create or update its function."""
-    from warrener.runtime.discovery import Fleet
     from warrener.serverless.deploy import Deployment, Plan
     from warrener.serverless.function import check_fits_lambda
     from warrener.serverless.package import package

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from warrener._util.text import plural
-from warrener.cli.common import AsJson, WorkerType, Yes, print_json, run_async
+from warrener.cli.common import AsJson, WorkerType, Yes, print_json, with_client
 from warrener.client.stash import Progress, Selection, StashedTask, StashQueue
 from warrener.env import Env
 from warrener.errors import WarrenerError
@@ -41,7 +41,7 @@ def list_(
     from warrener.cli.stash_view import print_tasks
 
     read = StashedTask.from_message if as_json else StashedTask.preview
-    tasks, total = run_async(_read_tasks(type, source, Selection(ids or (), reason, limit), read))
+    tasks, total = _read_tasks(type, source, Selection(ids or (), reason, limit), read)
     if as_json:
         return print_json(tasks)
     print_tasks(source or type, tasks, total, truncated=len(tasks) == limit and limit < total)
@@ -61,9 +61,8 @@ def show(
     from warrener.cli.stash_view import print_task
 
     wanted = {*(ids or ()), *([id] if id else ())}
-    tasks, total = run_async(
-        _read_tasks(type, source, Selection(wanted, reason, limit or len(wanted) or 1))
-    )
+    selection = Selection(wanted, reason, limit or len(wanted) or 1)
+    tasks, total = _read_tasks(type, source, selection, StashedTask.from_message)
     if not tasks:
         raise WarrenerError(f"no such task among the {total:,} in the stash of {type}")
     if as_json:
@@ -81,14 +80,7 @@ def replay(
     source: Source = None,
 ) -> None:
     """Send stashed tasks back to their worker. Safe to interrupt."""
-
-    async def replay() -> None:
-        async with _open_stash(type, source) as stash:
-            with _progress("Replaying", await stash.count()) as advance:
-                done = await stash.replay(Selection(ids or (), reason, limit), advance)
-            typer.echo(f"Replayed {plural(done, 'task')}; {await stash.count():,} in the stash.")
-
-    run_async(replay())
+    _remove(type, source, Selection(ids or (), reason, limit), replay=True)
 
 
 @app.command()
@@ -102,42 +94,41 @@ def purge(
 ) -> None:
     """Delete stashed tasks for good. Asks first."""
 
-    async def count() -> int:
-        async with _open_stash(type, source) as stash:
-            total = await stash.count()
-            if not ids and reason is None:
-                return min(total, limit or total)
-            with _progress("Counting", total) as advance:
-                return await stash.browse(
-                    Selection(ids or (), reason, limit), lambda _: None, advance
-                )
+    async def count(stash: StashQueue) -> int:
+        total = await stash.count()
+        if not ids and reason is None:
+            return min(total, limit or total)
+        with _progress("Counting", total) as advance:
+            return await stash.browse(Selection(ids or (), reason, limit), lambda _: None, advance)
 
-    async def purge(most: int | None) -> None:
-        async with _open_stash(type, source) as stash:
-            with _progress("Purging", await stash.count()) as advance:
-                done = await stash.purge(Selection(ids or (), reason, most), advance)
-            typer.echo(f"Purged {plural(done, 'task')}; {await stash.count():,} in the stash.")
-
-    if yes:
-        return run_async(purge(limit))
     # Only the counted tasks are deleted. Any that are stashed during the prompt stay.
-    if confirmed := run_async(count()):
-        typer.confirm(f"Delete {plural(confirmed, 'task')} of {type} for good?", abort=True)
-    run_async(purge(confirmed))
+    if not yes and (limit := with_client(lambda: _open_stash(type, source), count)):
+        typer.confirm(f"Delete {plural(limit, 'task')} of {type} for good?", abort=True)
+    _remove(type, source, Selection(ids or (), reason, limit), replay=False)
 
 
-async def _read_tasks(
-    type: str,
-    source: str | None,
-    selection: Selection,
-    read: Callable[[Message], StashedTask] = StashedTask.from_message,
+def _remove(type: str, source: str | None, selection: Selection, *, replay: bool) -> None:
+    doing, done = ("Replaying", "Replayed") if replay else ("Purging", "Purged")
+
+    async def remove(stash: StashQueue) -> None:
+        with _progress(doing, await stash.count()) as advance:
+            count = await (stash.replay if replay else stash.purge)(selection, advance)
+        typer.echo(f"{done} {plural(count, 'task')}; {await stash.count():,} in the stash.")
+
+    with_client(lambda: _open_stash(type, source), remove)
+
+
+def _read_tasks(
+    type: str, source: str | None, selection: Selection, read: Callable[[Message], StashedTask]
 ) -> tuple[list[StashedTask], int]:
-    tasks: list[StashedTask] = []
-    async with _open_stash(type, source) as stash:
+    async def browse(stash: StashQueue) -> tuple[list[StashedTask], int]:
+        tasks: list[StashedTask] = []
         total = await stash.count()
         with _progress("Reading", total) as advance:
             await stash.browse(selection, lambda message: tasks.append(read(message)), advance)
-    return tasks, total
+        return tasks, total
+
+    return with_client(lambda: _open_stash(type, source), browse)
 
 
 @asynccontextmanager

@@ -93,10 +93,6 @@ class Selection(msgspec.Struct, frozen=True):
         return self.reason is None or self.reason.casefold() in _reason(message).casefold()
 
 
-def _no_progress() -> None:
-    pass
-
-
 class StashQueue:
     def __init__(self, transport: Transport, type: str, queue: str | None = None) -> None:
         """`queue` is for a stash that another system filled, such as Hawk's `stash/default`."""
@@ -113,7 +109,7 @@ class StashQueue:
         self,
         selection: Selection,
         visit: Callable[[Message], None],
-        progress: Progress = _no_progress,
+        progress: Progress = lambda: None,
     ) -> int:
         """Call `visit` with each selected task, and remove nothing."""
 
@@ -122,7 +118,7 @@ class StashQueue:
 
         return await self._for_each(selection, visit_delivery, progress)
 
-    async def replay(self, selection: Selection, progress: Progress = _no_progress) -> int:
+    async def replay(self, selection: Selection, progress: Progress = lambda: None) -> int:
         """Send tasks back to the work queue. They keep their ids, and their attempts are reset."""
 
         async def replay(delivery: Delivery) -> None:
@@ -131,7 +127,7 @@ class StashQueue:
 
         return await self._for_each(selection, replay, progress)
 
-    async def purge(self, selection: Selection, progress: Progress = _no_progress) -> int:
+    async def purge(self, selection: Selection, progress: Progress = lambda: None) -> int:
         return await self._for_each(selection, lambda delivery: delivery.ack(), progress)
 
     async def _for_each(

@@ -21,10 +21,9 @@ T = TypeVar("T")
 
 ProjectName = Annotated[
     str | None,
-    typer.Option(
-        "--project", "-p", help="Its name or id. Not needed if there is only one project."
-    ),
+    typer.Option("--project", "-p", help="Its name or id. Needed if there are several."),
 ]
+ListedId = Annotated[str, typer.Argument(help="As `list` shows it.")]
 
 
 class Period(StrEnum):

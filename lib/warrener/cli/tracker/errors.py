@@ -5,10 +5,11 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 
-from warrener.cli.common import AsJson, Limit, one_line, print_json
-from warrener.cli.tracker.common import with_database
+from warrener.cli.common import AsJson, Limit, one_line, print_json, print_list
+from warrener.cli.tracker.common import ListedId, with_database
 
 if TYPE_CHECKING:
     from warrener.db import Mongo
@@ -51,24 +52,19 @@ def list_(
         )
 
     found = with_database(find)
-    if as_json:
-        return print_json(found[:limit])
-    if not found:
-        kind = "errors" if status is StatusFilter.all else f"{status} errors"
-        return typer.echo(f"No {kind} match." if search else f"No {kind}.")
-    print_groups(found[:limit], more=len(found) > limit)
+    kind = "errors" if status is StatusFilter.all else f"{status} errors"
+    empty = f"No {kind} match." if search else f"No {kind}."
+    print_list(found[:limit], lambda shown: print_groups(shown, len(found) > limit), empty, as_json)
 
 
 @app.command()
 def show(
-    id: Annotated[str, typer.Argument(help="As `list` shows it.")],
+    id: ListedId,
     first: Annotated[bool, typer.Option("--first", help="Its first occurrence.")] = False,
     project: ProjectFilter = None,
     as_json: AsJson = False,
 ) -> None:
     """Show an error's latest occurrence: its frames, breadcrumbs and context."""
-    import msgspec
-
     from warrener.cli.tracker.errors_view import print_occurrence
     from warrener.tracking.admin.groups import choose_group, read_occurrence
 

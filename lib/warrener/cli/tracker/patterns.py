@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from warrener.cli.common import AsJson, console, print_json, table
-from warrener.cli.tracker.common import ProjectName, read_project, with_project
+from warrener.cli.common import AsJson, console, print_json, print_list, table
+from warrener.cli.tracker.common import ListedId, ProjectName, read_project, with_project
 from warrener.extras import needing
 
 app = typer.Typer(help="Patterns that put different titles in one group.", no_args_is_help=True)
@@ -32,17 +32,12 @@ def list_(project: ProjectName = None, as_json: AsJson = False) -> None:
         from warrener.tracking.admin.patterns import PATTERNS
 
     patterns = [_summary(entry) for entry in PATTERNS.of(read_project(project))]
-    if as_json:
-        return print_json(patterns)
-    if not patterns:
-        return typer.echo("No pattern yet: errors are grouped by their exact titles.")
-    _print(patterns)
+    empty = "No pattern yet: errors are grouped by their exact titles."
+    print_list(patterns, _print, empty, as_json)
 
 
 @app.command()
-def remove(
-    id: Annotated[str, typer.Argument(help="As `list` shows it.")], project: ProjectName = None
-) -> None:
+def remove(id: ListedId, project: ProjectName = None) -> None:
     """Delete a pattern. What it has grouped stays together."""
     with needing("tracker"):
         from warrener.tracking.admin.patterns import PATTERNS

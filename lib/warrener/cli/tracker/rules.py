@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from warrener._util.text import plural
-from warrener.cli.common import AsJson, console, print_json, table
-from warrener.cli.tracker.common import Period, ProjectName, read_project, with_project
+from warrener.cli.common import AsJson, console, print_json, print_list, table
+from warrener.cli.tracker.common import ListedId, Period, ProjectName, read_project, with_project
 from warrener.errors import WarrenerError
 
 if TYPE_CHECKING:
     from warrener.tracking.admin.rules import Rule
 
-Id = Annotated[str, typer.Argument(help="As `list` shows it.")]
 Url = Annotated[str | None, typer.Option(metavar="URL", help="Where to post alerts.")]
 
 app = typer.Typer(help="When alerts are sent, and where.", no_args_is_help=True)
@@ -69,28 +68,24 @@ def list_(project: ProjectName = None, as_json: AsJson = False) -> None:
     """List the rules. URLs are cut to their host."""
     from warrener.tracking.admin.rules import list_rules
 
-    rules = list_rules(read_project(project))
-    if as_json:
-        return print_json(rules)
-    if not rules:
-        return typer.echo("No rule yet. Add one: warrener project rule add --email ADDRESS")
-    _print(rules)
+    empty = "No rule yet. Add one: warrener project rule add --email ADDRESS"
+    print_list(list_rules(read_project(project)), _print, empty, as_json)
 
 
 @app.command()
-def enable(id: Id, project: ProjectName = None) -> None:
+def enable(id: ListedId, project: ProjectName = None) -> None:
     """Send a rule's alerts again."""
     _set_enabled(id, project, enabled=True)
 
 
 @app.command()
-def disable(id: Id, project: ProjectName = None) -> None:
+def disable(id: ListedId, project: ProjectName = None) -> None:
     """Keep a rule, but send none of its alerts."""
     _set_enabled(id, project, enabled=False)
 
 
 @app.command()
-def remove(id: Id, project: ProjectName = None) -> None:
+def remove(id: ListedId, project: ProjectName = None) -> None:
     """Delete a rule."""
     from warrener.tracking.admin.rules import remove_rule
 
