@@ -9,7 +9,7 @@ from tests.support.rabbitmq import RabbitCluster, RabbitMQ
 from tests.support.waiting import eventually
 from warrener import BrokerError, Client, Message
 from warrener.protocol.message import CRASHES
-from warrener.runtime.stages.crashes import GUILTY
+from warrener.runtime.stages.crashes import STASH
 
 
 async def test_one_consumer_returns_after_each_broker_restart_and_nothing_is_lost(
@@ -253,7 +253,7 @@ async def test_a_peer_that_accepts_and_hangs_up_is_waited_out(scene, proxy):
 async def test_a_suspect_whose_link_is_cut_while_it_runs_alone_is_not_convicted(scene, proxy):
     body = b'{"n": 1, "do": "wait", "amount": 1}'
     async with scene.transport() as transport:
-        await transport.publish(f"suspects/{TYPE}", Message(body, "id", {CRASHES: GUILTY - 1}))
+        await transport.publish(f"suspects/{TYPE}", Message(body, "id", {CRASHES: STASH - 1}))
     scene.start(False, REGISTRY_URL=proxy.route(scene.url))
     await eventually(lambda: scene.events("began"), 30)
 

@@ -35,7 +35,7 @@ def bench(bench, mongo_url):
 
 async def test_of_claims_made_together_each_row_goes_to_one(bench):
     async with Mongo(bench.settings) as db:
-        ours, theirs = line.Line(db, "t"), line.Line(db, "t")
+        ours, theirs = line.OrderStore(db, "t"), line.OrderStore(db, "t")
         rows = [ours.row_for(key, Message(b"{}")) for key in "abc"]
         await ours.join(rows, ())
         a, b, c = (row["_id"] for row in rows)

@@ -47,5 +47,5 @@ async def test_a_bpmn_error_is_logged_as_stashed_only_if_it_is(bench, capsys, so
 
     await eventually(lambda: worker.handled)
     log = capsys.readouterr().err
-    assert ("task stashed" in log, "ended in a BPMN error" in log) == (is_stashed, not is_stashed)
+    assert ("task stashed" in log, "a business error" in log) == (is_stashed, not is_stashed)
     assert len(await bench.reasons()) == is_stashed

@@ -1,40 +1,48 @@
-"""Slows a worker while MongoDB or Redis is down, so that its queue stays where it is."""
+"""Slows a worker while MongoDB or Redis is down, so that its tasks stay in their queue."""
+
+from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from warrener.retry import RetryPolicy
 
-_PAUSES = RetryPolicy(attempts=None, delay=0.25, max_delay=4)
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+_WAITS = RetryPolicy(attempts=None, delay=0.25, max_delay=4)
 
 
 class OutageBackoff:
-    """While it is on, the worker tries one task at a time, with a pause after each failure."""
+    """While it is active, the worker tries one task at a time and waits after each failure."""
 
-    def __init__(self, resume: Callable[[], None]) -> None:
-        self.on = False
-        self._resume = resume
+    def __init__(self, logger: FilteringBoundLogger, dispatch: Callable[[], None]) -> None:
+        self.active = False
+        self.waiting: asyncio.TimerHandle | None = None
+        self._logger = logger
+        self._dispatch = dispatch
         self._failures = 0
-        self._pause: asyncio.TimerHandle | None = None
 
-    @property
-    def pausing(self) -> bool:
-        return self._pause is not None
-
-    def apply(self) -> None:
-        self.on = True
-        if self._pause is None:
+    def record(self, outage: bool) -> None:
+        """Note whether the call that just ended failed because a store is down."""
+        if outage != self.active:
+            self._logger.warning(
+                "a store is down; slowing intake" if outage else "the store is back"
+            )
+        if not outage:
+            return self.reset()
+        self.active = True
+        if self.waiting is None:
             self._failures += 1
-            pause = _PAUSES.delay_after(self._failures)
-            self._pause = asyncio.get_running_loop().call_later(pause, self._end_pause)
+            seconds = _WAITS.delay_after(self._failures)
+            self.waiting = asyncio.get_running_loop().call_later(seconds, self._end_wait)
 
-    def release(self) -> None:
-        self.on = False
-        self._failures = 0
-        if self._pause is not None:
-            self._pause.cancel()
-            self._pause = None
+    def reset(self) -> None:
+        if self.waiting is not None:
+            self.waiting.cancel()
+        self.active, self.waiting, self._failures = False, None, 0
 
-    def _end_pause(self) -> None:
-        self._pause = None
-        self._resume()
+    def _end_wait(self) -> None:
+        self.waiting = None
+        self._dispatch()

@@ -1,4 +1,4 @@
-"""What a started worker leans on: the event loop, its threads and its transport."""
+"""What every part of a started worker shares: its event loop, threads and transport."""
 
 import asyncio
 import inspect
@@ -13,54 +13,52 @@ from warrener.protocol import tracing
 from warrener.protocol.message import check_delay, check_id, new_id
 from warrener.protocol.outgoing import Outgoing
 from warrener.retry import retry_forever
-from warrener.runtime.config import Limits
-from warrener.runtime.executors.thread_pool import Threads
+from warrener.runtime.config import RunConfig
 from warrener.runtime.failures import is_critical
+from warrener.runtime.thread_pool import ThreadPool
 from warrener.task import PublishScope, Task, current
 from warrener.transports import open_source, open_transport
 from warrener.worker import Worker
 
 T = TypeVar("T")
 
-_SPARE_THREADS = 256  # a thread cannot be stopped, so one that hangs is left and replaced
+_SPARE_THREADS = 256  # A thread cannot be stopped, so one that hangs is left and replaced.
 
 
 class WorkerContext:
     def __init__(self, worker: Worker[Any]) -> None:
         adopt_settings(worker.env)
         self.worker = worker
-        self.limits = Limits.of(worker)
+        self.config = RunConfig.of(worker)
         try:
-            worker._decoder  # noqa: B018 - made now, so that a bad type fails here and not per task
+            worker._decoder  # noqa: B018 - A bad type should fail now, and not for each task.
         except (TypeError, NameError) as error:
             name = type(worker).__name__
             raise DefinitionError(f"{name}'s payload type cannot be decoded: {error}") from None
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
         self.transport = open_transport(worker.env)
-        """Carries what the worker sends."""
+        """Carries the tasks that the worker sends."""
         self.source = open_source(worker.env) if worker.env.get("SOURCE_URL") else self.transport
-        """Brings its tasks."""
-        self.slots_away = 0
-        """Handler slots that cannot be used now, such as a child process that is starting."""
+        """Delivers the tasks that it handles."""
         self.last_stall = 0.0
         """When the event loop was last found to have been blocked, by `monotonic`."""
-        self._threads = Threads(self.limits.calls + _SPARE_THREADS, worker.type)
+        self._threads = ThreadPool(self.config.slots + _SPARE_THREADS, worker.type)
         self._to_undo = AsyncExitStack()
         self._stopping: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        worker, undo = self.worker, self._to_undo
+        worker, cleanup = self.worker, self._to_undo
         if worker._runtime is not None:
             raise WarrenerError(f"{type(worker).__name__} is already started")
         worker._runtime = self
-        undo.callback(setattr, worker, "_runtime", None)
-        undo.callback(self._threads.close)
-        for link in {self.transport, self.source}:
-            undo.push_async_callback(link.close)
-        undo.push_async_callback(worker._resources.close)
+        cleanup.callback(setattr, worker, "_runtime", None)
+        cleanup.callback(self._threads.close)
+        for transport in {self.transport, self.source}:
+            cleanup.push_async_callback(transport.close)
+        cleanup.push_async_callback(worker._resources.close)
         try:
-            await self._start(undo)
+            await self._start(cleanup)
         except BaseException:
             await self.stop()
             raise
@@ -78,13 +76,13 @@ class WorkerContext:
 
     async def call_in_thread(self, function: Callable[..., Any], *args: Any) -> Any:
         value = await self._threads.run(function, *args)
-        # A plain decorator around `async def` hides it. Its work is in what it returns.
+        # An `async def` under a plain decorator looks like a `def`, and returns a coroutine.
         return await value if value is not None and inspect.isawaitable(value) else value
 
     async def call_while_stopping(self, hook: Callable[[], Any]) -> None:
         """A hook that hangs must not keep the worker from stopping."""
         calling = asyncio.create_task(self.call(hook))
-        await asyncio.wait([calling], timeout=max(self.limits.shutdown_timeout, 1))
+        await asyncio.wait([calling], timeout=max(self.config.shutdown_timeout, 1))
         if calling.cancel():
             self.worker.logger.warning(f"{hook.__name__} passed SHUTDOWN_TIMEOUT, and was left")
         else:
@@ -94,27 +92,27 @@ class WorkerContext:
         self,
         doing: str,
         action: Callable[[], Awaitable[T]],
-        passes: Callable[[Exception], bool] = lambda _: True,
+        is_transient: Callable[[Exception], bool] = lambda _: True,
     ) -> T:
-        return await retry_forever(doing, action, passes, worker=self.worker.type)
+        return await retry_forever(doing, action, is_transient, worker=self.worker.type)
 
     def add_task(
         self, to: Any, payload: Any, id: str | None, parent: Task[Any] | None, delay: float
     ) -> Coroutine[Any, Any, str]:
-        sender = parent or current.get()
+        scope = parent or current.get()
 
         def make_id(queue: str, body: bytes) -> str:
             if id is not None:
                 return check_id(id)
-            if isinstance(sender, Task):
-                return sender.child_id(queue, body)
-            if sender is None:
+            if isinstance(scope, Task):
+                return scope.child_id(queue, body)
+            if scope is None:
                 return new_id()
             raise TypeError("in a batch, add_task needs parent=task, or an id of your own")
 
         child = Outgoing(to, payload, make_id)
         publish = self._publish(child, check_delay(delay), parent)
-        return (sender or PublishScope()).send(child.id, publish)
+        return (scope or PublishScope()).send(child.id, publish)
 
     async def _publish(self, child: Outgoing, delay: float, parent: Task[Any] | None) -> None:
         await child.check()
@@ -123,6 +121,6 @@ class WorkerContext:
         with tracing.within_trace_of(parent.message):
             await child.publish(self.transport, delay)
 
-    async def _start(self, undo: AsyncExitStack) -> None:
+    async def _start(self, cleanup: AsyncExitStack) -> None:
         await self.retry_forever("set up", lambda: self.call(self.worker.setup), is_critical)
-        undo.push_async_callback(self.call_while_stopping, self.worker.teardown)
+        cleanup.push_async_callback(self.call_while_stopping, self.worker.teardown)

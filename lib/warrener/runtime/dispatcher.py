@@ -1,8 +1,8 @@
-"""Decides when a worker's handler is called, and when a call has had long enough."""
+"""Starts a handler call whenever a slot is free, and ends one that passes its time limit."""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from time import monotonic
 
@@ -11,158 +11,203 @@ from warrener.errors import BrokerError, Postponed, TimeLimitError
 from warrener.protocol.message import ALONE, TIME_LIMIT
 from warrener.protocol.outcome import Done, Outcome, Release, Retry
 from warrener.runtime.backoff import OutageBackoff
-from warrener.runtime.call import Call
+from warrener.runtime.call import BatchCall, Call
 from warrener.runtime.context import WorkerContext
+from warrener.runtime.executors.base import Executor
 from warrener.runtime.failures import outcome_for
-from warrener.runtime.handler import Handler
-from warrener.runtime.isolation import shared_gate
+from warrener.runtime.isolation import isolation_lock
+from warrener.runtime.middleware import Handler
+from warrener.runtime.plugins import Plugin
 from warrener.runtime.settler import Settler
 from warrener.stores.outages import is_outage
 from warrener.transports import Delivery
 
 _TIME_TO_CLEAN_UP = 1  # seconds for a cancelled handler's `finally`
-_BATCH_BYTES = 16 * 2**20  # decoded, bodies take ten times their size
+_BATCH_BYTES = 16 * 2**20  # Decoded, bodies take about ten times their size.
 
 
 class Dispatcher:
-    def __init__(self, host: WorkerContext, handler: Handler, settler: Settler) -> None:
+    def __init__(
+        self, context: WorkerContext, executor: Executor, handler: Handler, settler: Settler
+    ) -> None:
         self.settler = settler
         self.calls: set[Call] = set()
-        self._runtime = host
-        self._worker = host.worker
-        self._limits = host.limits
-        self._transport = host.transport
+        self._worker = context.worker
+        self._config = context.config
+        self._transport = context.transport
+        self._executor = executor
         self._handler = handler
         self._waiting: deque[Delivery] = deque()
-        self._settling = Background()
-        self._brake = OutageBackoff(self._dispatch)
-        self._gate = shared_gate()
-        self._gate.on_open.add(self._dispatch)
+        self._suspects: deque[Delivery] = deque()
+        self._cancelling = Background()
+        self._changed = settler.changed
+        self._backoff = OutageBackoff(self._worker.logger, self._dispatch)
+        self._isolation = isolation_lock()
+        self._isolation.on_release.add(self._dispatch)
+        executor.on_available.add(self._dispatch)
         self._loop = asyncio.get_running_loop()
-        self._context = copy_context()
-        self._draining = False
+        self._contextvars = copy_context()
+        self._slot_wanted = False
+        self._stopped = False
+
+    @property
+    def in_flight(self) -> int:
+        """How many tasks are being handled. The metrics thread reads it too."""
+        return sum(len(call.deliveries) for call in tuple(self.calls))
 
     def offer(self, delivery: Delivery) -> None:
-        self._waiting.append(delivery)
-        if self._limits.batch_size is None:
+        suspects = self._isolation.suspects
+        queue = self._suspects if suspects and delivery in suspects else self._waiting
+        queue.append(delivery)
+        if self._config.batch_size is None:
             self._dispatch()
-        elif len(self._waiting) == 1:
-            self._loop.call_soon(self._dispatch)  # after the others that came with it
+        elif len(queue) == 1:
+            self._loop.call_soon(self._dispatch)  # The rest of the batch may be arriving.
 
-    async def run_now(self, deliveries: list[Delivery]) -> None:
-        """Run these whether or not the gate is open, and wait until they are settled."""
-        queue = deque(deliveries)
-        while any(delivery.held for delivery in deliveries):
-            if self._draining:
-                self._release(queue)
-            while queue and len(self.calls) < self._limits.calls - self._runtime.slots_away:
-                self._start_next(queue)
-            await asyncio.sleep(0.002)
+    def start(self) -> None:
+        self._stopped = False
 
-    def enforce_time_limits(self) -> None:
-        now = monotonic()
-        for call in [call for call in self.calls if call.deadline and call.deadline <= now]:
-            self._cut_short(call, self._after_time_limit(call))
-
-    def start_no_more(self) -> None:
-        """From now on, whatever waits or is offered goes back to its queue."""
-        self._draining = True
+    def stop(self) -> None:
+        """Until `start`, every task that waits or is offered goes back to its queue."""
+        self._stopped = True
         self._dispatch()
 
-    async def drain(self, hurry: asyncio.Event) -> None:
-        """Let the calls in progress finish for a while, and give back the rest."""
-        deadline = monotonic() + self._limits.shutdown_timeout
-        while self.is_busy() and monotonic() < deadline and not hurry.is_set():
-            await asyncio.sleep(0.005)
+    async def drain(self, force_stop: asyncio.Event) -> None:
+        """Give running calls SHUTDOWN_TIMEOUT to finish, then cancel them."""
+        await self.wait_until_idle(self._config.shutdown_timeout, unless=force_stop.is_set)
         for call in [call for call in self.calls if call.deadline]:
-            self._cut_short(call, [Release()] * len(call.deliveries))
-        await self._settling.finish(timeout=_TIME_TO_CLEAN_UP + 1)
-        await self.settler.plugins.close()
-        self._brake.release()
-        self._gate.on_open.discard(self._dispatch)
+            self._cancel(call, [Release()] * len(call.deliveries))
+        await self._cancelling.finish(timeout=_TIME_TO_CLEAN_UP + 1)
+        self._backoff.reset()
+        self._isolation.on_release.discard(self._dispatch)
 
-    def is_busy(self) -> bool:
-        return bool(self.calls or (self._settling and not self._transport.stalled))
+    async def wait_until_idle(self, timeout: float, unless: Callable[[], bool] = bool) -> None:
+        def is_idle() -> bool:
+            is_settling = self.settler.pending and not self._transport.stalled
+            return unless() or not (self.calls or is_settling)
+
+        await self._changed.wait_for(is_idle, timeout)
+
+    async def wait_for_current_calls(self) -> None:
+        """Wait until the calls that are running now have ended and been settled."""
+        calls = set(self.calls)
+        await self._changed.wait_for(lambda: calls.isdisjoint(self.calls))
+        settling = set(self.settler.pending)
+        await self._changed.wait_for(lambda: settling.isdisjoint(self.settler.pending))
+
+    async def wait_for_free_slot(self) -> None:
+        """The slot is not given to a waiting task until the caller next awaits something."""
+        self._slot_wanted = True
+        try:
+            await self._changed.wait_for(lambda: self._stopped or self._free_slots() > 0)
+        finally:
+            self._slot_wanted = False
+
+    def tick(self) -> None:
+        """Enforce time limits. The runner calls this ten times a second."""
+        now = monotonic()
+        for call in [call for call in self.calls if call.deadline and call.deadline <= now]:
+            self._cancel(call, self._outcomes_at_time_limit(call))
+        self._changed.notify()  # The broker may have stalled, or the stop been forced.
+
+    def _free_slots(self) -> int:
+        return self._config.slots - self._executor.unavailable_slots - len(self.calls)
 
     def _dispatch(self) -> None:
-        waiting, brake = self._waiting, self._brake
-        if self._draining:
-            return self._release(waiting)
-        if self._gate.shut or (brake.on and brake.pausing):
+        if self._stopped:
+            for queue in (self._suspects, self._waiting):
+                while queue:
+                    self.settler.settle_soon(queue.popleft(), Release())
             return
-        most_calls = 1 if brake.on else self._limits.calls - self._runtime.slots_away
-        while waiting and len(self.calls) < most_calls:
-            self._start_next(waiting)
+        while self._suspects and self._free_slots() > 0:
+            self._start_call(self._suspects)
+        if self._isolation.holds or self._slot_wanted:
+            return
+        backoff = self._backoff
+        while self._waiting and self._free_slots() > 0:
+            if backoff.active and (backoff.waiting or self.calls):
+                return
+            self._start_call(self._waiting)
 
-    def _start_next(self, waiting: deque[Delivery]) -> None:
-        first = waiting.popleft()
-        if not first.held:
-            return  # its connection was lost, and the broker has lent it to someone again
+    def _start_call(self, queue: deque[Delivery]) -> None:
+        first = queue.popleft()
+        if not first.held:  # Its connection was lost, so the broker will deliver it again.
+            return self.settler.abandon(first)
         deliveries = [first]
-        time_limit = self._limits.time_limit
-        if first.message.headers:
-            time_limit = self._time_limit(first)
-        if (batch_size := self._limits.batch_size) and not (self._brake.on or _goes_alone(first)):
-            _fill_batch(deliveries, waiting, batch_size)
-        run: Callable[[Call], Awaitable[list[Outcome]]] = Call.run
+        if self._config.batch_size and not (self._backoff.active or _runs_alone(first)):
+            self._fill_batch(deliveries, queue, self._config.batch_size)
+        kind = BatchCall if self._config.batch_size else Call
+        call = kind(self._worker, self._handler, deliveries, self._cancel)
+        call.deadline = monotonic() + self._time_limit(first)
+        plugin = None
         for delivery in deliveries:
-            if plugin := self.settler.plugins.find(delivery.message):
-                run = plugin.run
-        call = Call(self._worker, self._handler, deliveries)
-        call.end_with = self._cut_short
-        call.deadline = monotonic() + time_limit
-        # A context of its own: what one handler binds must not reach the next.
-        context = self._context.copy()
-        call.running = self._loop.create_task(self._conduct(call, run), context=context)
+            if delivery.message.headers:
+                plugin = plugin or self.settler.plugins.find(delivery.message)
+        # Each call has its own context variables, so what one handler binds reaches no other.
+        variables = self._contextvars.copy()
+        call.task = self._loop.create_task(self._run(call, plugin), context=variables)
         self.calls.add(call)
-        self._gate.busy += 1
+        self._isolation.active += 1
 
-    async def _conduct(self, call: Call, run: Callable[[Call], Awaitable[list[Outcome]]]) -> None:
+    def _fill_batch(self, batch: list[Delivery], queue: deque[Delivery], size: int) -> None:
+        room = _BATCH_BYTES - len(batch[0].message.body)
+        while queue and len(batch) < size and room > 0 and not _runs_alone(queue[0]):
+            if (delivery := queue.popleft()).held:
+                batch.append(delivery)
+                room -= len(delivery.message.body)
+            else:
+                self.settler.abandon(delivery)
+
+    async def _run(self, call: Call, plugin: Plugin | None) -> None:
         began = monotonic()
-        outcomes = await run(call)
-        if call.cut_short:
-            return
+        outcomes = await (plugin.run(call) if plugin else call.run())
+        if call.cancelled:
+            return  # `_cancel` has chosen other outcomes.
         call.deadline = None
         settler = self.settler
-        settler.stats.time(monotonic() - began)
+        settler.stats.observe(monotonic() - began)
         try:
             outage = False
             for delivery, outcome in zip(call.deliveries, outcomes, strict=True):
-                if type(outcome) is Done and settler.only_acks and not delivery.message.headers:
+                if settler.can_ack(delivery, outcome):
+                    settler.stats.outcomes[Done] += 1
                     await settler.ack(delivery, outcome)
                 else:
-                    self._settling.start(settler.settle(delivery, outcome))
+                    settler.settle_soon(delivery, outcome)
                     outage = outage or (type(outcome) is Retry and is_outage(outcome.error))
-            if outage or self._brake.on:
-                self._set_brake(outage)
+            if outage or self._backoff.active:
+                self._backoff.record(outage)
         finally:
-            self._end(call)
+            self._free_slot(call)
 
-    def _end(self, call: Call) -> None:
-        if call in self.calls:
-            self.calls.remove(call)
-            self._gate.busy -= 1
-            if self._waiting:
-                self._dispatch()
+    def _free_slot(self, call: Call) -> None:
+        self.calls.remove(call)
+        self._isolation.active -= 1
+        if self._isolation.holds:
+            self._isolation.changed.notify()
+        self._changed.notify()
+        if self._waiting or self._suspects:
+            self._dispatch()
 
-    def _cut_short(self, call: Call, outcomes: Sequence[Outcome]) -> None:
+    def _cancel(self, call: Call, outcomes: Sequence[Outcome]) -> None:
         call.deadline = None
-        call.cut_short = True
-        call.running.cancel()
-        self._settling.start(self._settle_cut(call, outcomes))
+        call.cancelled = True
+        call.task.cancel()
+        self._cancelling.start(self._settle_cancelled(call, outcomes))
 
-    async def _settle_cut(self, call: Call, outcomes: Sequence[Outcome]) -> None:
+    async def _settle_cancelled(self, call: Call, outcomes: Sequence[Outcome]) -> None:
         try:
-            # A handler that swallows the cancellation is left behind; it cannot keep its slot.
-            await asyncio.wait([call.running], timeout=_TIME_TO_CLEAN_UP)
+            # A handler that ignores the cancellation is left behind, and loses its slot.
+            await asyncio.wait([call.task], timeout=_TIME_TO_CLEAN_UP)
+            for delivery, outcome in zip(call.deliveries, outcomes, strict=True):
+                self.settler.settle_soon(delivery, outcome)
         finally:
-            self._end(call)
-        await asyncio.gather(*map(self.settler.settle, call.deliveries, outcomes))
+            self._free_slot(call)
 
-    def _after_time_limit(self, call: Call) -> list[Outcome]:
+    def _outcomes_at_time_limit(self, call: Call) -> list[Outcome]:
         messages = [delivery.message for delivery in call.deliveries]
         limit = self._time_limit(call.deliveries[0])
-        self.settler.stats.time(limit)
+        self.settler.stats.observe(limit)
         error: Exception = TimeLimitError(f"the handler passed its time limit of {limit:g} s")
         if self._transport.stalled:
             error = BrokerError("the broker did not confirm what the handler sent")
@@ -173,30 +218,11 @@ class Dispatcher:
         return [outcome_for(self._worker, message, error) for message in messages]
 
     def _time_limit(self, delivery: Delivery) -> float:
-        return delivery.message.number(TIME_LIMIT) / 1000 or self._limits.time_limit
-
-    def _set_brake(self, outage: bool) -> None:
-        if outage != self._brake.on:
-            news = "a store is down; slowing intake" if outage else "the store is back"
-            self._worker.logger.warning(news)
-        if outage:
-            self._brake.apply()
-        else:
-            self._brake.release()
-
-    def _release(self, deliveries: deque[Delivery]) -> None:
-        while deliveries:
-            self._settling.start(self.settler.settle(deliveries.popleft(), Release()))
+        if TIME_LIMIT not in delivery.message.headers:
+            return self._config.time_limit
+        return delivery.message.number(TIME_LIMIT) / 1000 or self._config.time_limit
 
 
-def _fill_batch(batch: list[Delivery], waiting: deque[Delivery], size: int) -> None:
-    room = _BATCH_BYTES - len(batch[0].message.body)
-    while waiting and len(batch) < size and room > 0 and not _goes_alone(waiting[0]):
-        if (delivery := waiting.popleft()).held:
-            batch.append(delivery)
-            room -= len(delivery.message.body)
-
-
-def _goes_alone(delivery: Delivery) -> bool:
+def _runs_alone(delivery: Delivery) -> bool:
     headers = delivery.message.headers
     return ALONE in headers or TIME_LIMIT in headers

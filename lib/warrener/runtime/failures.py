@@ -1,4 +1,4 @@
-"""What becomes of a task that failed."""
+"""The failure policy: whether a task that failed is retried or stashed."""
 
 import time
 import traceback
@@ -35,12 +35,12 @@ _TRACEBACK_LENGTH = 6000
 
 
 def outcome_for(worker: Worker[Any], message: Message, error: BaseException) -> Retry | Stash:
-    # It has an outcome, so it killed nobody.
-    survived: dict[str, Any] = {CRASHES: None, DUE: None}
+    # The attempt ended without crashing the process, so the crash count starts again.
+    reset: dict[str, Any] = {CRASHES: None, DUE: None}
     if isinstance(error, Postponed):
-        return Retry(message.with_headers(survived), error.delay, error)
+        return Retry(message.with_headers(reset), error.delay, error)
     policy = _policy_for(worker, message, error)
-    # Attempts under no limit, such as those during an outage, use up no other's.
+    # Retries with no limit, such as those during an outage, do not count toward `attempts`.
     failures = message.number(FAILURES) + (policy.attempts is not None)
     if policy.attempts is not None and failures >= policy.attempts:
         return stash(message, error)
@@ -49,14 +49,14 @@ def outcome_for(worker: Worker[Any], message: Message, error: BaseException) -> 
         delay = min(max(delay, error.delay), MAX_DELAY)
     counts = {ATTEMPT: message.attempt + 1, FAILURES: failures or None}
     left = None if policy.attempts is None else policy.attempts - failures
-    return Retry(message.with_headers(survived | counts), delay, error, left)
+    return Retry(message.with_headers(reset | counts), delay, error, left)
 
 
 def stash(message: Message, error: BaseException) -> Stash:
     trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
     record = {
         REASON: describe(error),
-        TRACEBACK: _sendable(without_known_secrets(trace)[-_TRACEBACK_LENGTH:]) or None,
+        TRACEBACK: _escape_surrogates(without_known_secrets(trace)[-_TRACEBACK_LENGTH:]) or None,
         ATTEMPT: message.attempt,
         STASHED_AT: int(time.time() * 1000),
     }
@@ -68,7 +68,7 @@ def is_critical(error: BaseException) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """One short line, whatever was raised."""
+    """Return one short line about any error, with secrets masked."""
     first = next(_members(error))
     try:
         text = " ".join(without_known_secrets(str(first))[: 2 * _REASON_LENGTH].split())
@@ -76,26 +76,26 @@ def describe(error: BaseException) -> str:
         text = ""
     if not (text and isinstance(first, WarrenerError)):
         text = f"{type(first).__name__}: {text}".removesuffix(": ")
-    return _sendable(mask_text(text)[:_REASON_LENGTH])
+    return _escape_surrogates(mask_text(text)[:_REASON_LENGTH])
 
 
 def _policy_for(worker: Worker[Any], message: Message, error: BaseException) -> RetryPolicy:
     policies: dict[Any, RetryPolicy] = {**_POLICIES, **worker.retry_on}
-    ordinary = worker.retry
+    default = worker.retry
     if isinstance(given := message.headers.get(RETRY), str):
         with suppress(msgspec.DecodeError):
-            ordinary = msgspec.json.decode(given, type=RetryPolicy)
+            default = msgspec.json.decode(given, type=RetryPolicy)
     if attempts := message.number(MAX_ATTEMPTS):
-        ordinary = ordinary.with_attempts(attempts)
+        default = default.with_attempts(attempts)
 
     def policy_of(member: BaseException) -> RetryPolicy:
         named = next((policies[kind] for kind in type(member).__mro__ if kind in policies), None)
         is_catch_all = named is policies.get(Exception)
         if (named is None or is_catch_all) and is_outage(member):
             return policies[CriticalError]
-        return named or ordinary
+        return named or default
 
-    # Of a group's errors, the one with most hope decides.
+    # In an exception group, the member that allows the most attempts decides.
     return max(map(policy_of, _members(error)), key=lambda policy: policy.attempts or float("inf"))
 
 
@@ -107,5 +107,5 @@ def _members(error: BaseException) -> Iterator[BaseException]:
         yield error
 
 
-def _sendable(text: str) -> str:
+def _escape_surrogates(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()

@@ -1,56 +1,74 @@
-"""Lets a suspect task run while no other does, whichever worker in the process has them."""
+"""Keeps other tasks away while a suspect runs, so that a crash can be blamed on the right one.
+
+A crash ends the whole process, so all the workers in a process share one lock.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from weakref import WeakKeyDictionary
 
-_LONGEST_WAIT_FOR_QUIET = 30  # seconds; one long task must not keep the gate shut for its length
+from warrener._util.condition import Condition
+from warrener.transports import Delivery
+
+_WAIT_FOR_RUNNING = 0.5  # seconds that running tasks get to finish before a suspect starts
 
 
-class Gate:
+class IsolationLock:
     def __init__(self) -> None:
-        self.shut = 0
-        """How many want no handler call to start."""
-        self.busy = 0
-        """Handler calls in progress, and deaths being recorded."""
-        self.on_open: set[Callable[[], None]] = set()
-        self._taken = False
+        self.holds = 0
+        """While this is above zero, only suspects may start."""
+        self.active = 0
+        """Handler calls in progress, and crash counts that are being stored."""
+        self.suspects: set[Delivery] = set()
+        """The suspects that are in a pipeline now."""
+        self.crashed_before: set[Delivery] = set()
+        """The other deliveries in a pipeline that have a crash count."""
+        self.changed = Condition()
+        self.on_release: set[Callable[[], None]] = set()
+        """Each dispatcher's way to start what is waiting."""
+        self._lock = asyncio.Lock()
+
+    @property
+    def locked(self) -> bool:
+        return self._lock.locked()
+
+    @asynccontextmanager
+    async def acquire(self) -> AsyncIterator[None]:
+        """Wait until no other task with a crash count is in the process."""
+        async with self._lock:
+            await self.changed.wait_for(lambda: not self.crashed_before)
+            yield
+
+    @asynccontextmanager
+    async def exclusive(self, seconds: float) -> AsyncIterator[None]:
+        """Let running tasks finish, then hold back new ones for at most `seconds`."""
+        with ExitStack() as held:
+            held.enter_context(self.hold())
+            await self.changed.wait_for(lambda: not self.active, _WAIT_FOR_RUNNING)
+            timer = asyncio.get_running_loop().call_later(seconds, held.close)
+            try:
+                yield
+            finally:
+                timer.cancel()
 
     @contextmanager
-    def held_shut(self, busy: int = 0) -> Iterator[None]:
-        self.shut += 1
-        self.busy += busy
+    def hold(self, active: int = 0) -> Iterator[None]:
+        self.holds += 1
+        self.active += active
         try:
             yield
         finally:
-            self.shut -= 1
-            self.busy -= busy
-            self.wake()
-
-    def wake(self) -> None:
-        """Have every worker look again for a call to start."""
-        for resume in tuple(self.on_open):
-            resume()
-
-    @asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
-        while self._taken:
-            await asyncio.sleep(0.01)
-        self._taken = True
-        try:
-            with self.held_shut():
-                loop = asyncio.get_running_loop()
-                deadline = loop.time() + _LONGEST_WAIT_FOR_QUIET
-                while self.busy and loop.time() < deadline:
-                    await asyncio.sleep(0.01)
-                yield
-        finally:
-            self._taken = False
+            self.holds -= 1
+            self.active -= active
+            self.changed.notify()
+            for dispatch in tuple(self.on_release):
+                dispatch()
 
 
-_gates: WeakKeyDictionary[asyncio.AbstractEventLoop, Gate] = WeakKeyDictionary()
+_locks: WeakKeyDictionary[asyncio.AbstractEventLoop, IsolationLock] = WeakKeyDictionary()
 
 
-def shared_gate() -> Gate:
-    return _gates.setdefault(asyncio.get_running_loop(), Gate())
+def isolation_lock() -> IsolationLock:
+    """The lock of the running event loop."""
+    return _locks.setdefault(asyncio.get_running_loop(), IsolationLock())

@@ -25,7 +25,7 @@ async def serve(workers: Sequence[Worker[Any]], env: Env) -> None:
         env = workers[0].env
         env.export()
     configure_logging(env)
-    services = [WorkerRunner(worker) for worker in workers]
+    runners = [WorkerRunner(worker) for worker in workers]
     stop = asyncio.Event()
 
     def on_signal(number: int) -> None:
@@ -33,27 +33,28 @@ async def serve(workers: Sequence[Worker[Any]], env: Env) -> None:
             get_logger().info("stopping", signal=signal.Signals(number).name)
             stop.set()
         elif number == signal.SIGINT:
-            for service in services:
-                service.hurry.set()
+            for runner in runners:
+                runner.force_stop.set()
 
-    async with AsyncExitStack() as undo:
+    async with AsyncExitStack() as cleanup:
         loop = asyncio.get_running_loop()
         for number in _SIGNALS:
             loop.add_signal_handler(number, on_signal, number)
-            undo.callback(loop.remove_signal_handler, number)
+            cleanup.callback(loop.remove_signal_handler, number)
         if env.get("PROMETHEUS_METRICS_PORT"):
             from warrener.runtime.monitoring.probes import serving_probes
 
-            await undo.enter_async_context(serving_probes(services, env))
-        undo.push_async_callback(_stop_all, services)
-        _tune_garbage_collector()  # before the start, which a backlog of large tasks draws out
-        await _start_all(services, unless=stop)
-        gc.freeze()  # what the start imported and built
+            probed = [(runner.worker.type, runner.pipelines) for runner in runners]
+            await cleanup.enter_async_context(serving_probes(probed, env))
+        cleanup.push_async_callback(_stop_all, runners)
+        _tune_garbage_collector()  # A backlog can make the start slow, so this comes first.
+        await _start_all(runners, unless=stop)
+        gc.freeze()  # What the start imported and built will never be garbage.
         await stop.wait()
 
 
 def exit_soon(status: int) -> None:
-    """Python waits at exit for a handler that hangs. Its task has gone back to the queue."""
+    """Exit even if a handler's thread hangs. Its task has already gone back to the queue."""
 
     def leave() -> None:
         with suppress(OSError, ValueError):
@@ -65,8 +66,8 @@ def exit_soon(status: int) -> None:
     timer.start()
 
 
-async def _start_all(services: list[WorkerRunner], unless: asyncio.Event) -> None:
-    starts = [asyncio.create_task(service.start()) for service in services]
+async def _start_all(runners: list[WorkerRunner], unless: asyncio.Event) -> None:
+    starts = [asyncio.create_task(runner.start()) for runner in runners]
     all_started: asyncio.Future[Any] = asyncio.gather(*starts)
     told_to_stop: asyncio.Future[Any] = asyncio.create_task(unless.wait())
     try:
@@ -79,8 +80,8 @@ async def _start_all(services: list[WorkerRunner], unless: asyncio.Event) -> Non
         await asyncio.gather(*starts, all_started, told_to_stop, return_exceptions=True)
 
 
-async def _stop_all(services: list[WorkerRunner]) -> None:
-    stops = await asyncio.gather(*(each.stop() for each in services), return_exceptions=True)
+async def _stop_all(runners: list[WorkerRunner]) -> None:
+    stops = await asyncio.gather(*(each.stop() for each in runners), return_exceptions=True)
     for failure in filter(None, stops):
         raise failure
 
@@ -88,4 +89,4 @@ async def _stop_all(services: list[WorkerRunner]) -> None:
 def _tune_garbage_collector() -> None:
     """Tasks in flight are many small objects, which the default would scan over and over."""
     gc.freeze()
-    gc.set_threshold(20_000, 1, 1)  # the older generations no rarer than by default, or they swell
+    gc.set_threshold(20_000, 1, 1)  # Older generations are collected as often as by default.

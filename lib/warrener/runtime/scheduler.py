@@ -12,7 +12,7 @@ from warrener.retry import RECONNECT
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe
 
-_REMEMBERED = 600  # seconds; past that, the record of the last tick holds a latecomer back
+_DEDUPLICATE_FOR = 600  # seconds; after that, the record of the last tick prevents a duplicate
 _LONGEST_SLEEP = 10  # seconds; the wall clock may be set meanwhile
 
 
@@ -21,12 +21,12 @@ def last_tick_key(type: str) -> str:
 
 
 class Scheduler:
-    def __init__(self, host: WorkerContext, schedule: Schedule) -> None:
-        self._runtime = host
+    def __init__(self, context: WorkerContext, schedule: Schedule) -> None:
+        self._context = context
         self._schedule = schedule
-        self._worker = host.worker
-        self._redis = host.worker.redis
-        self._key = last_tick_key(host.worker.type)
+        self._worker = context.worker
+        self._redis = context.worker.redis
+        self._key = last_tick_key(context.worker.type)
 
     async def check(self) -> None:
         try:
@@ -45,14 +45,14 @@ class Scheduler:
                 await asyncio.sleep(RECONNECT.max_delay)
 
     async def _next_tick(self, since: datetime) -> datetime:
-        """Of the ticks that passed while no replica could send them, one is made up for."""
+        """Send the next tick. If several passed while no replica ran, only the first is sent."""
         tick = self._schedule.next_after(await self._last_tick() or since)
         while (left := (tick - _now()).total_seconds()) > 0:
             await asyncio.sleep(min(left, _LONGEST_SLEEP))
         task = self._task(tick)
         if (last := await self._last_tick()) is None or last < tick:
-            publish = partial(task.publish, self._runtime.transport, 0)
-            await send_once(self._redis, task.id, _REMEMBERED, task.id, publish)
+            publish = partial(task.publish, self._context.transport, 0)
+            await send_once(self._redis, task.id, _DEDUPLICATE_FOR, task.id, publish)
             await self._redis.zadd(self._key, {"last": _now().timestamp()}, gt=True)
         return _now()
 

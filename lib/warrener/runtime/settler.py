@@ -1,114 +1,147 @@
-"""Reports a task's outcome: to the worker's hooks, its caller, the log and the transport."""
+"""Reports a task's outcome: to the worker's hooks, its sender, the log and the transport."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from warrener.bpmn import BpmnError
+from warrener._util.background import Background
+from warrener._util.condition import Condition
 from warrener.errors import InvalidTaskError, Postponed, WarrenerError
 from warrener.hooks import overrides
 from warrener.log import logs_each_message
-from warrener.protocol.message import REPLY_TO, Message
-from warrener.protocol.outcome import CANCELLED, Done, Outcome, Retry, Stash
+from warrener.protocol.message import CRASHES, REPLY_TO, Message
+from warrener.protocol.outcome import CANCELLED, Done, Outcome, Release, Retry, Stash
 from warrener.protocol.queues import REPLY_PREFIX, check_type
 from warrener.protocol.replies import reply_to
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe, is_critical, outcome_for
-from warrener.runtime.monitoring.stats import Stats
 from warrener.runtime.plugins import Plugins
+from warrener.runtime.stats import Stats
 from warrener.task import Task, current
-from warrener.transports import Delivery, Transport
+from warrener.transports import Delivery
 
 Settle = Callable[[Delivery, Outcome], Awaitable[None]]
 
+_TIME_TO_SETTLE = 2  # seconds, at shutdown
+
 
 class Settler:
-    def __init__(self, host: WorkerContext, stats: Stats, settle: Settle, is_quick: bool) -> None:
-        self.stats = stats
-        self.plugins = Plugins(host)
-        self._runtime = host
-        self._worker = worker = host.worker
-        self._settle = settle
-        self._logs_each = logs_each_message(worker.env)
-        self._has_strategy = overrides(worker, "on_success", "on_failure")
-        self._listens = overrides(worker, "on_handled")
-        self.only_acks = is_quick and not (self._logs_each or self._has_strategy or self._listens)
-        """For a task that is done and has no headers, `ack` does all that `settle` would."""
+    settle_upstream: Settle
+    """The last stage's `settle`, which leads back to the transport. The pipeline sets it."""
+    ack: Settle
+    """The transport's `settle`, for when `can_ack` allows it. The pipeline sets it."""
 
-    def ack(self, delivery: Delivery, outcome: Done) -> Awaitable[None]:
-        self.stats.outcomes[Done] += 1
-        return self._settle(delivery, outcome)
+    def __init__(self, context: WorkerContext, acks_directly: bool) -> None:
+        self.stats = Stats()
+        self.plugins = Plugins(context)
+        self.pending: set[Delivery] = set()
+        """The deliveries that are being settled in the background."""
+        self.changed = Condition()
+        self._context = context
+        self._worker = worker = context.worker
+        self._settling = Background()
+        self._logs_each = logs_each_message(worker.env)
+        self._has_outcome_hooks = overrides(worker, "on_success", "on_failure")
+        self._has_on_handled = overrides(worker, "on_handled")
+        self._acks_directly = acks_directly and not (
+            self._logs_each or self._has_outcome_hooks or self._has_on_handled
+        )
+
+    def can_ack(self, delivery: Delivery, outcome: Outcome) -> bool:
+        """Whether settling would do nothing but acknowledge, as is true of most tasks."""
+        if not (self._acks_directly and type(outcome) is Done):
+            return False
+        headers = delivery.message.headers
+        return not (headers and (REPLY_TO in headers or CRASHES in headers))
+
+    def settle_soon(self, delivery: Delivery, outcome: Outcome) -> None:
+        """Settle in the background, so that a slow hook or broker takes no handler slot."""
+        self.pending.add(delivery)
+        self._settling.start(self._track(delivery, self.settle, outcome))
+
+    def abandon(self, delivery: Delivery) -> None:
+        """Tell the stages of a delivery that the broker took back before it could start."""
+        self._settling.start(self._track(delivery, self.settle_upstream, Release()))
 
     async def settle(self, delivery: Delivery, outcome: Outcome) -> None:
         message = delivery.message
-        if self._has_strategy and outcome is not CANCELLED:
-            outcome = await self._ask_strategy(message, outcome)
+        if self._has_outcome_hooks and outcome is not CANCELLED:
+            outcome = await self._apply_outcome_hooks(message, outcome)
         if address := _reply_address(message):
             outcome = await self._reply(address, message, outcome)
         self.stats.outcomes[type(outcome)] += 1
         self._log(message, outcome)
-        await self._settle(delivery, outcome)
-        if self._listens:
+        await self.settle_upstream(delivery, outcome)
+        if self._has_on_handled:
             try:
                 await self._run_hook(self._worker.on_handled, message, outcome)
             except (Exception, SystemExit):
                 self._worker.logger.exception("on_handled failed", id=message.id)
 
-    async def _ask_strategy(self, message: Message, outcome: Outcome) -> Outcome:
+    async def close(self) -> None:
+        await self._settling.finish(timeout=_TIME_TO_SETTLE)
+        await self.plugins.close()
+
+    async def _track(self, delivery: Delivery, settle: Settle, outcome: Outcome) -> None:
+        try:
+            await settle(delivery, outcome)
+        finally:
+            self.pending.discard(delivery)
+            self.changed.notify()
+
+    async def _apply_outcome_hooks(self, message: Message, outcome: Outcome) -> Outcome:
         try:
             match outcome:
                 case Done(value):
-                    verdict = await self._run_hook(self._worker.on_success, message, value)
+                    changed = await self._run_hook(self._worker.on_success, message, value)
                 case Retry(error=error) | Stash(error=error) if not isinstance(error, Postponed):
-                    verdict = await self._run_hook(self._worker.on_failure, message, error)
+                    changed = await self._run_hook(self._worker.on_failure, message, error)
                 case _:
                     return outcome
         except BaseException as error:
             if _is_being_cancelled():
                 raise
             return outcome_for(self._worker, message, error)
-        return verdict if isinstance(verdict, Done) else outcome
+        return changed if isinstance(changed, Done) else outcome
 
     async def _run_hook(self, hook: Callable[..., Any], message: Message, detail: Any) -> Any:
-        """On a handler's terms: it may send tasks, and it has a time limit."""
+        """Like a handler, a hook may add tasks and has a time limit."""
         task = Task(None, message)
         current.set(task)
-        async with asyncio.timeout(self._runtime.limits.time_limit):
-            verdict = await self._runtime.call(hook, message, detail)
+        async with asyncio.timeout(self._context.config.time_limit):
+            value = await self._context.call(hook, message, detail)
             await task.confirmed()
         if task.error is not None:
             raise task.error
-        return verdict
+        return value
 
     async def _reply(self, address: str, message: Message, outcome: Outcome) -> Outcome:
+        """Tell the sender of a final outcome. If that fails, the outcome changes."""
         if not isinstance(outcome, Done | Stash) or outcome is CANCELLED:
             return outcome
         try:
-            if plugin := self.plugins.find(message):
-                reply = await plugin.reply(message, outcome)
-            else:
-                reply = reply_to(message, outcome)
-            await self._runtime.transport.publish(address, reply)
+            plugin = self.plugins.find(message)
+            reply = await plugin.reply(message, outcome) if plugin else reply_to(message, outcome)
+            await self._context.transport.publish(address, reply)
         except Exception as error:
+            failure = outcome_for(self._worker, message, error)
             if is_critical(error):
-                return outcome_for(self._worker, message, error)
-            if isinstance(outcome, Done):  # its value cannot be sent, so say that instead
-                return await self._reply(
-                    address, message, outcome_for(self._worker, message, error)
-                )
+                return failure
+            if isinstance(outcome, Done):  # The value cannot be sent, so send that error instead.
+                return await self._reply(address, message, failure)
         return outcome
 
     def _log(self, message: Message, outcome: Outcome) -> None:
         log = self._worker.logger
         match outcome:
             case Retry(copy, delay, error) if not isinstance(error, Postponed):
-                facts = _cause(error) | {"delay": delay}
-                log.warning("task will be retried", id=copy.id, attempt=message.attempt, **facts)
-            case Stash(_, BpmnError(code=code)) if not isinstance(self._runtime.source, Transport):
-                log.info("task ended in a BPMN error", id=message.id, code=code)
+                fields = _log_fields(error) | {"delay": delay}
+                log.warning("task will be retried", id=copy.id, attempt=message.attempt, **fields)
+            case Stash(_, error) if self._context.source.is_business_error(error):
+                log.info("task ended in a business error", id=message.id, reason=describe(error))
             case Stash(copy, error):
-                log.error("task stashed", id=copy.id, attempt=message.attempt, **_cause(error))
+                log.error("task stashed", id=copy.id, attempt=message.attempt, **_log_fields(error))
             case _ if self._logs_each:
                 name = type(outcome).__name__.lower()
                 log.debug("task settled", id=message.id, outcome=name, size=len(message.body))
@@ -128,6 +161,7 @@ def _is_being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def _cause(error: BaseException) -> dict[str, Any]:
+def _log_fields(error: BaseException) -> dict[str, Any]:
+    """Only an unexpected error is logged with its traceback."""
     expected = isinstance(error, WarrenerError) or is_critical(error)
     return {"reason": describe(error)} | ({} if expected else {"exc_info": error})

@@ -102,7 +102,7 @@ class Function:
     async def _stop(self) -> None:
         service, self._service = self._service, None
         if service is not None:
-            service.hurry.set()
+            service.force_stop.set()
             await service.stop()
 
 
@@ -122,11 +122,7 @@ class _Invoked(WorkerRunner):
         return Record(self.worker.type, record, None)
 
     async def settled(self, within: float) -> None:
-        deadline = self.loop.time() + within
-        while self.loop.time() < deadline and any(
-            lane.dispatcher.is_busy() for lane in self.pipelines
-        ):
-            await asyncio.sleep(0.002)
+        await asyncio.gather(*(each.dispatcher.wait_until_idle(within) for each in self.pipelines))
 
 
 def _is_from_sqs(event: Any) -> bool:

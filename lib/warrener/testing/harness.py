@@ -96,7 +96,7 @@ class Harness:
     async def _start(self, worker: Worker[Any], undo: AsyncExitStack) -> None:
         service = WorkerRunner(worker)
         service.transport = service.source = self._transport
-        service.hurry.set()  # whatever still runs at the end has outlasted the test
+        service.force_stop.set()  # whatever still runs at the end has outlasted the test
         self._queues.update(worker.queues(), map(queues.turns, worker.queues()))
         own_setup, own_report = worker.setup, worker.on_handled
         starting = ExitStack()

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from itertools import count
 from typing import ClassVar, Protocol, runtime_checkable
 
+from warrener.bpmn import BpmnError
 from warrener.errors import QueueFullError, WarrenerError
 from warrener.log import get_logger
 from warrener.protocol import queues
@@ -96,6 +97,10 @@ class Source(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+    def is_business_error(self, error: BaseException) -> bool:
+        """Whether the platform takes this error as an expected outcome, and not as a failure."""
+        return isinstance(error, BpmnError) and not isinstance(self, Transport)
 
 
 class Transport(Source):

@@ -28,9 +28,9 @@ from warrener.log import configure_logging
 from warrener.protocol.message import Message
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.discovery import import_folder, instantiate
+from warrener.runtime.executors.base import Executor
+from warrener.runtime.executors.local import local_executor
 from warrener.runtime.failures import describe, is_critical
-from warrener.runtime.handler import bare_handler
-from warrener.runtime.isolation import shared_gate
 from warrener.task import Task, current
 
 
@@ -39,24 +39,30 @@ class ChildDiedError(WarrenerError):
 
 
 class _Child:
-    def __init__(self, host: WorkerContext) -> None:
-        worker = type(host.worker)
+    def __init__(self, context: WorkerContext) -> None:
+        worker = type(context.worker)
         package = ".".join(worker.__module__.split(".")[:2])
         file = getattr(sys.modules.get(package), "__file__", None)
-        processes = multiprocessing.get_context("spawn")  # a fork would share our sockets
-        self._pipe, theirs = processes.Pipe()
+        processes = multiprocessing.get_context("spawn")  # A fork would share our sockets.
+        self._pipe, child_end = processes.Pipe()
         self._process = processes.Process(
             target=_serve,
-            args=(theirs, worker.__module__, worker.__qualname__, file, dict(host.worker.env)),
+            args=(
+                child_end,
+                worker.__module__,
+                worker.__qualname__,
+                file,
+                dict(context.worker.env),
+            ),
         )
         self._process.start()
-        theirs.close()
+        child_end.close()
 
     @property
     def alive(self) -> bool:
         return self._process.is_alive()
 
-    def ask(self, request: object) -> tuple[Any, BaseException | None]:
+    def request(self, request: object) -> tuple[Any, BaseException | None]:
         try:
             self._pipe.send(request)
             value, error = self._pipe.recv()
@@ -71,36 +77,37 @@ class _Child:
         self._process.kill()
 
 
-class Pool:
-    def __init__(self, host: WorkerContext) -> None:
-        self._runtime = host
-        self._children = [_Child(host) for _ in range(host.limits.calls)]
+class ProcessExecutor(Executor):
+    def __init__(self, context: WorkerContext) -> None:
+        super().__init__()
+        self._context = context
+        self._children = [_Child(context) for _ in range(context.config.slots)]
         self._idle: asyncio.Queue[int] = asyncio.Queue()
         self._replacing = Background()
 
     async def start(self) -> None:
-        for place, child in enumerate(self._children):
+        for slot, child in enumerate(self._children):
             try:
-                await self._runtime.call(child.ask, None)
+                await self._context.call(child.request, None)
             except ChildDiedError as error:
-                name = type(self._runtime.worker).__name__
+                name = type(self._context.worker).__name__
                 raise DefinitionError(f"{name} cannot start in a child: {error}") from None
-            self._idle.put_nowait(place)
+            self._idle.put_nowait(slot)
 
     async def run(self, task: Task[Any]) -> Any:
-        place = await self._idle.get()
+        slot = await self._idle.get()
         message = task.message
         request = (Message(message.body, message.id, message.headers), task.context)
         try:
-            if not self._children[place].alive:
+            if not self._children[slot].alive:
                 raise Postponed("its process had died while idle")
-            value, error = await self._runtime.call(self._children[place].ask, request)
-        except BaseException:  # the time limit and shutdown come this way too
-            self._children[place].kill()
-            self._runtime.slots_away += 1  # so that no task's time runs out on a child's setup
-            self._replacing.start(self._replace(place))
+            value, error = await self._context.call(self._children[slot].request, request)
+        except BaseException:  # This includes cancellation, at the time limit or at shutdown.
+            self._children[slot].kill()
+            self.unavailable_slots += 1  # Or the new child's setup would use up a task's time.
+            self._replacing.start(self._replace(slot))
             raise
-        self._idle.put_nowait(place)
+        self._idle.put_nowait(slot)
         if error is not None:
             raise error
         return value
@@ -110,46 +117,47 @@ class Pool:
         for child in self._children:
             child.kill()
 
-    async def _replace(self, place: int) -> None:
+    async def _replace(self, slot: int) -> None:
         async def start_child() -> None:
-            self._children[place] = _Child(self._runtime)
-            await self._runtime.call(self._children[place].ask, None)
+            self._children[slot] = _Child(self._context)
+            await self._context.call(self._children[slot].request, None)
 
-        await self._runtime.retry_forever("replace a child process", start_child)
-        self._idle.put_nowait(place)
-        self._runtime.slots_away -= 1
-        shared_gate().wake()
+        await self._context.retry_forever("replace a child process", start_child)
+        self._idle.put_nowait(slot)
+        self.unavailable_slots -= 1
+        for dispatch in self.on_available:
+            dispatch()
 
 
 def _serve(pipe: Connection, module: str, name: str, file: str | None, env: dict[str, str]) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # the parent drains, and then ends us
+    for number in (signal.SIGINT, signal.SIGTERM):  # The parent drains, and then kills us.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     configure_logging(env)
     if module.startswith("workers.") and file is not None:
         import_folder(Path(file).parent)
     worker_class: Any = reduce(getattr, name.split("."), import_module(module))
-    asyncio.run(_answer(pipe, instantiate(worker_class, Env(env))))
+    asyncio.run(_serve_requests(pipe, instantiate(worker_class, Env(env))))
 
 
-async def _answer(pipe: Connection, worker: Any) -> None:
-    host = WorkerContext(worker)
-    await host.start()
-    handler = bare_handler(host)
+async def _serve_requests(pipe: Connection, worker: Any) -> None:
+    context = WorkerContext(worker)
+    await context.start()
+    handler = local_executor(context).run
     while True:
         request = await asyncio.to_thread(pipe.recv)
-        answer = None, None  # to the parent's first question: are you ready?
+        response = None, None  # An empty request asks whether we are ready.
         if request is not None:
-            answer = await asyncio.create_task(_handle(host, handler, *request))
-        pipe.send_bytes(_portable(*answer))
+            response = await asyncio.create_task(_handle(context, handler, *request))
+        pipe.send_bytes(_pickle_response(*response))
 
 
 async def _handle(
-    host: WorkerContext, handler: Any, message: Message, context: Any
+    context: WorkerContext, handler: Any, message: Message, task_context: Any
 ) -> tuple[Any, Any]:
     try:
-        task = Task(host.worker.decode(message.body), message)
-        task.context = context
+        task = Task(context.worker.decode(message.body), message)
+        task.context = task_context
         current.set(task)
         value = await handler(task)
         await task.confirmed()
@@ -159,12 +167,12 @@ async def _handle(
     return value, task.error
 
 
-def _portable(value: Any, error: BaseException | None) -> bytes:
+def _pickle_response(value: Any, error: BaseException | None) -> bytes:
     """Not every error survives pickling, and its class decides what becomes of the task."""
     with suppress(Exception):
-        answer = pickle.dumps((value, error))
-        if error is None or is_critical(pickle.loads(answer)[1]) == is_critical(error):
-            return answer
+        response = pickle.dumps((value, error))
+        if error is None or is_critical(pickle.loads(response)[1]) == is_critical(error):
+            return response
     if error is None:
         return pickle.dumps((None, NonCriticalError("the handler's value cannot be pickled")))
     final = NonCriticalError if isinstance(error, NonCriticalError) else WarrenerError

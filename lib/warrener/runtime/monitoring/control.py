@@ -1,7 +1,7 @@
-"""What operators and running workers say to each other, through the broker alone.
+"""The commands and reports that pass between operators and running workers, by the broker.
 
-A roll call is a broadcast that every process answers. A pause is a message that lies in
-`paused/<type>`: it lasts as the queues do, and a worker only has to count to learn of it.
+`status` broadcasts a command that every process answers with a report. A pause is a message in
+`paused/<type>`, so it lasts as long as the queues do, and a worker finds it by counting.
 """
 
 from typing import Literal
@@ -19,7 +19,7 @@ class Command(msgspec.Struct):
 
 
 class Report(msgspec.Struct, rename="camel", kw_only=True):
-    """One process's account of one queue. The counts run from its start."""
+    """What one process reports of one queue. The counts are since the process started."""
 
     id: str
     type: str
@@ -33,7 +33,7 @@ class Report(msgspec.Struct, rename="camel", kw_only=True):
     retried: int
     stashed: int
     rate: float
-    """Tasks done per second, of late."""
+    """Tasks done per second, over the last few samples."""
     done_history: list[int] = []
     """Per `SAMPLE_EVERY` seconds, oldest first."""
     failed_history: list[int] = []

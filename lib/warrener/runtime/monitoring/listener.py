@@ -1,7 +1,4 @@
-"""A worker's side of `warrener status`: it answers roll calls, and follows pause and resume.
-
-It speaks only when asked, so an idle worker publishes nothing. No task passes through here.
-"""
+"""Answers `warrener status`, and obeys `pause` and `resume`. No task passes through here."""
 
 import asyncio
 import os
@@ -11,16 +8,16 @@ from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
-from itertools import count, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from warrener._util.background import Background
-from warrener.errors import BrokerError, WarrenerError
+from warrener.errors import WarrenerError
 from warrener.protocol.message import new_id
 from warrener.protocol.outcome import Done, Retry, Stash
-from warrener.retry import RECONNECT
+from warrener.retry import retry_forever
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.monitoring.control import (
     SAMPLE_EVERY,
@@ -36,7 +33,7 @@ from warrener.transports import Observable
 if TYPE_CHECKING:
     from prometheus_client import Gauge
 
-_CHECK_EVERY = 10  # seconds; for a pause or resume whose broadcast was missed
+_CHECK_EVERY = 10  # seconds; finds a pause or resume whose broadcast was missed
 _RATE_SAMPLES = 3
 
 
@@ -47,91 +44,83 @@ class _Sample(NamedTuple):
 
 
 class ControlListener:
-    """Speaks for one lane."""
+    """Serves one pipeline. It publishes only when it is asked for a report."""
 
-    def __init__(self, host: WorkerContext, broker: Observable, lane: Pipeline) -> None:
-        self._worker = host.worker
-        self._transport = host.transport
+    def __init__(self, context: WorkerContext, broker: Observable, pipeline: Pipeline) -> None:
+        self._worker = context.worker
+        self._transport = context.transport
         self._broker = broker
-        self._lane = lane
-        self._log = host.worker.logger
+        self._pipeline = pipeline
+        self._log = context.worker.logger
         self._id = new_id()
         self._started_at = time.time()
         self._samples = deque([self._sample()], maxlen=SAMPLES + 1)
-        self._asked, self._nudged = asyncio.Event(), asyncio.Event()
-        self._talking, self._following = Background(), Background()
+        self._report_wanted, self._pause_changed = asyncio.Event(), asyncio.Event()
+        self._reporting, self._obeying = Background(), Background()
 
     async def start(self) -> None:
-        """Start the lane as well, unless it is paused."""
-        await self._wait_for_broker()
-        for chore in (self._listen(), self._answer(), self._keep_history()):
-            self._talking.start(chore)
-        with suppress(WarrenerError):  # the broker logs an error for each look at a missing queue
-            await self._transport.declare(pause_queue(self._lane.type))
+        """Start the pipeline as well, unless it is paused."""
+        await retry_forever("reach the broker", self._broker.connect, worker=self._worker.type)
+        for job in (self._listen(), self._send_reports(), self._keep_history()):
+            self._reporting.start(job)
+        with suppress(WarrenerError):  # The broker logs each look at a missing queue.
+            await self._transport.declare(pause_queue(self._pipeline.type))
         if self._worker.env.get("PROMETHEUS_METRICS_PORT"):
-            _paused_gauge().labels(self._lane.type).set_function(lambda: self._lane.paused)
+            _paused_gauge().labels(self._pipeline.type).set_function(lambda: self._pipeline.paused)
         if await self._should_pause():
             await self._pause()
         else:
-            await self._lane.start()
-        self._following.start(self._follow())
+            await self._pipeline.start()
+        self._obeying.start(self._obey())
 
-    async def stop_following(self) -> None:
-        await self._following.finish()
+    async def stop_obeying(self) -> None:
+        await self._obeying.finish()
 
-    async def stop(self) -> None:
-        await self._talking.finish()
-
-    async def _wait_for_broker(self) -> None:
-        for attempt in count(1):
-            try:
-                return await self._broker.connect()
-            except BrokerError as error:
-                self._log.warning("waiting for the broker", reason=str(error))
-                await asyncio.sleep(RECONNECT.delay_after(attempt))
+    async def close(self) -> None:
+        await self._reporting.finish()
 
     async def _listen(self) -> None:
         try:
-            await self._transport.listen(self._hear)
+            await self._transport.listen(self._on_command)
         except WarrenerError as error:
             self._log.info("this process will not show in `warrener status`", reason=str(error))
 
-    def _hear(self, body: bytes) -> None:
-        with suppress(msgspec.DecodeError):  # from a later release, perhaps
+    def _on_command(self, body: bytes) -> None:
+        with suppress(msgspec.DecodeError):  # It may be from a later release.
             command = msgspec.json.decode(body, type=Command)
-            (self._asked if command.do == "report" else self._nudged).set()
+            (self._report_wanted if command.do == "report" else self._pause_changed).set()
 
-    async def _answer(self) -> None:
+    async def _send_reports(self) -> None:
         while True:
-            await self._asked.wait()
-            self._asked.clear()
-            with suppress(WarrenerError):  # whoever asked sees a consumer that did not answer
+            await self._report_wanted.wait()
+            self._report_wanted.clear()
+            with suppress(WarrenerError):  # `status` shows a consumer that did not answer.
                 await self._broker.answer(msgspec.json.encode(self._report()))
 
-    async def _follow(self) -> None:
-        lane = self._lane
+    async def _obey(self) -> None:
+        pipeline = self._pipeline
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_EVERY):
-                    await self._nudged.wait()
-            self._nudged.clear()
-            if await self._should_pause() == lane.paused:
+                    await self._pause_changed.wait()
+            self._pause_changed.clear()
+            if await self._should_pause() == pipeline.paused:
                 continue
-            if lane.paused:
-                await lane.resume()
-                self._log.info("resumed", queue=lane.type)
+            if pipeline.paused:
+                await retry_forever("resume", pipeline.start, lambda _: True, queue=pipeline.type)
+                self._log.info("resumed", queue=pipeline.type)
             else:
                 await self._pause()
 
     async def _should_pause(self) -> bool:
         try:
-            return await is_paused(self._transport, self._lane.type)
+            return await is_paused(self._transport, self._pipeline.type)
         except WarrenerError:
-            return self._lane.paused
+            return self._pipeline.paused
 
     async def _pause(self) -> None:
-        await self._lane.pause()
-        self._log.warning("paused; `warrener resume` undoes it", queue=self._lane.type)
+        await self._pipeline.pause()
+        self._log.warning("paused; `warrener resume` undoes it", queue=self._pipeline.type)
 
     async def _keep_history(self) -> None:
         while True:
@@ -139,38 +128,38 @@ class ControlListener:
             self._samples.append(self._sample())
 
     def _sample(self) -> _Sample:
-        outcomes = self._lane.stats.outcomes
+        outcomes = self._pipeline.settler.stats.outcomes
         return _Sample(time.monotonic(), outcomes[Done], outcomes[Retry] + outcomes[Stash])
 
     def _report(self) -> Report:
-        lane, schedule = self._lane, self._worker.schedule
+        pipeline, schedule = self._pipeline, self._worker.schedule
         now, then = self._sample(), list(self._samples)[-_RATE_SAMPLES:][0]
         steps = list(pairwise(self._samples))
         report = Report(
             id=self._id,
-            type=lane.type,
+            type=pipeline.type,
             host=socket.gethostname(),
             pid=os.getpid(),
             started_at=self._started_at,
-            state=lane.trouble or self._state(),
-            running=lane.in_flight,
+            state=pipeline.not_ready_reason or self._state(),
+            running=pipeline.dispatcher.in_flight,
             done=now.done,
-            retried=lane.stats.outcomes[Retry],
-            stashed=lane.stats.outcomes[Stash],
+            retried=pipeline.settler.stats.outcomes[Retry],
+            stashed=pipeline.settler.stats.outcomes[Stash],
             rate=(now.done - then.done) / max(now.at - then.at, 1),
             done_history=[after.done - before.done for before, after in steps],
             failed_history=[after.failed - before.failed for before, after in steps],
             ordered=self._worker.order_by is not None,
         )
-        if schedule is not None and lane.type == self._worker.type:
+        if schedule is not None and pipeline.type == self._worker.type:
             report.schedule = str(schedule)
             report.next_run = schedule.next_after(datetime.now(UTC)).timestamp()
         return report
 
     def _state(self) -> str:
-        if not self._lane.paused:
+        if not self._pipeline.paused:
             return "consuming"
-        return "pausing" if self._lane.in_flight else "paused"
+        return "pausing" if self._pipeline.dispatcher.in_flight else "paused"
 
 
 @cache

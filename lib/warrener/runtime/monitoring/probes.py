@@ -4,7 +4,7 @@ import asyncio
 import errno
 import socket
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from functools import partial
@@ -24,26 +24,28 @@ from prometheus_client.registry import Collector
 from warrener.env import Env
 from warrener.errors import SettingError
 from warrener.log import get_logger
-from warrener.runtime.monitoring.stats import DURATION_BOUNDS
-from warrener.runtime.runner import WorkerRunner
+from warrener.runtime.pipeline import Pipeline
+from warrener.runtime.stats import DURATION_BOUNDS
 
-Answer = tuple[int, bytes]
+Response = tuple[int, bytes]
+Workers = Sequence[tuple[str, list[Pipeline]]]
+"""Each worker's type and pipelines. It has none until its setup is done."""
 
 _PORTS_TO_TRY = 100
-_PATIENCE = 5  # seconds for the event loop to answer
+_LOOP_TIMEOUT = 5  # seconds for the event loop to answer
 
 
 @asynccontextmanager
-async def serving_probes(services: list[WorkerRunner], env: Env) -> AsyncIterator[None]:
+async def serving_probes(workers: Workers, env: Env) -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
-    pages: dict[str, Callable[[], Answer]] = {
-        "/healthz": partial(_ask_loop, loop, lambda: (200, b"alive\n")),
-        "/readyz": partial(_ask_loop, loop, partial(_readiness, services)),
+    pages: dict[str, Callable[[], Response]] = {
+        "/healthz": partial(_run_on_loop, loop, lambda: (200, b"alive\n")),
+        "/readyz": partial(_run_on_loop, loop, partial(_readiness, workers)),
         env.get("PROMETHEUS_METRICS_PATH") or "/metrics": lambda: (200, generate_latest()),
     }
     server = _listen(env, partial(_Request, pages))
-    metrics = _Metrics(services)
-    REGISTRY.register(metrics)  # beside any that the workers define
+    metrics = _Metrics(workers)
+    REGISTRY.register(metrics)  # Workers may register metrics of their own too.
     threading.Thread(target=server.serve_forever, args=[0.1], name="probes", daemon=True).start()
     get_logger().info("serving probes", host=server.server_address[0], port=server.server_port)
     try:
@@ -63,7 +65,7 @@ def _listen(env: Env, handler: Callable[..., BaseHTTPRequestHandler]) -> Threadi
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
 
         def handle_error(self, *_: object) -> None:
-            """A prober that hangs up is no news."""
+            """A client that hangs up is not worth a log line."""
 
     problem = f"the {_PORTS_TO_TRY} ports from there are all taken"
     for port in range(first, first + _PORTS_TO_TRY):
@@ -76,24 +78,30 @@ def _listen(env: Env, handler: Callable[..., BaseHTTPRequestHandler]) -> Threadi
     raise SettingError(f"cannot listen on {host}:{first} (PROMETHEUS_METRICS_PORT): {problem}")
 
 
-def _ask_loop(loop: asyncio.AbstractEventLoop, question: Callable[[], Answer]) -> Answer:
-    answer: Future[Answer] = Future()
-    loop.call_soon_threadsafe(lambda: answer.set_result(question()))
+def _run_on_loop(loop: asyncio.AbstractEventLoop, page: Callable[[], Response]) -> Response:
+    response: Future[Response] = Future()
+    loop.call_soon_threadsafe(lambda: response.set_result(page()))
     try:
-        return answer.result(_PATIENCE)
+        return response.result(_LOOP_TIMEOUT)
     except TimeoutError:
         return 503, b"the event loop is blocked\n"
 
 
-def _readiness(services: list[WorkerRunner]) -> Answer:
-    lines = "".join(f"{each.worker.type}: {each.trouble or 'ready'}\n" for each in services)
-    return 503 if any(each.trouble for each in services) else 200, lines.encode()
+def _readiness(workers: Workers) -> Response:
+    reasons = [(type, _not_ready_reason(pipelines)) for type, pipelines in workers]
+    lines = "".join(f"{type}: {reason or 'ready'}\n" for type, reason in reasons)
+    return 503 if any(reason for _, reason in reasons) else 200, lines.encode()
+
+
+def _not_ready_reason(pipelines: list[Pipeline]) -> str | None:
+    reasons = [pipeline.not_ready_reason for pipeline in pipelines] or ["setting up"]
+    return next(filter(None, reasons), None)
 
 
 class _Request(BaseHTTPRequestHandler):
     timeout = 10
 
-    def __init__(self, pages: dict[str, Callable[[], Answer]], *args: Any) -> None:
+    def __init__(self, pages: dict[str, Callable[[], Response]], *args: Any) -> None:
         self._pages = pages
         super().__init__(*args)
 
@@ -107,12 +115,12 @@ class _Request(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, *_: object) -> None:
-        """Probes come every few seconds."""
+        """Probes come every few seconds, so they are not logged."""
 
 
 class _Metrics(Collector):
-    def __init__(self, services: list[WorkerRunner]) -> None:
-        self._services = services
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
 
     def collect(self) -> Iterator[Metric]:
         by = ["worker"]
@@ -121,14 +129,14 @@ class _Metrics(Collector):
         in_flight = GaugeMetricFamily("warrener_tasks_in_flight", "Tasks being handled", labels=by)
         reconnects = CounterMetricFamily("warrener_reconnects", "Consumer restarts", labels=by)
         ready = GaugeMetricFamily("warrener_ready", "1 while really consuming", labels=by)
-        for lane in (lane for service in self._services for lane in service.pipelines):
-            worker, stats = [lane.type], lane.dispatcher.settler.stats
+        for pipeline in (pipeline for _, pipelines in self._workers for pipeline in pipelines):
+            worker, stats = [pipeline.type], pipeline.settler.stats
             for outcome, times in stats.outcomes.items():
                 tasks.add_metric([*worker, outcome.__name__.lower()], times)
             bounds = (*map(str, DURATION_BOUNDS), "+Inf")
             buckets = list(zip(bounds, accumulate(stats.durations), strict=True))
             duration.add_metric(worker, buckets, stats.seconds)
-            in_flight.add_metric(worker, lane.in_flight)
-            reconnects.add_metric(worker, lane.consumer.reconnects if lane.consumer else 0)
-            ready.add_metric(worker, lane.trouble is None)
+            in_flight.add_metric(worker, pipeline.dispatcher.in_flight)
+            reconnects.add_metric(worker, pipeline.consumer.reconnects if pipeline.consumer else 0)
+            ready.add_metric(worker, pipeline.not_ready_reason is None)
         yield from (tasks, duration, in_flight, reconnects, ready)

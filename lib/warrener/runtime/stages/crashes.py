@@ -1,14 +1,13 @@
-"""Finds the task that kills its process.
+"""Finds the task that crashes its process.
 
-A classic queue says only that a message was lent before, not how often. So a message that comes
-back unsettled is replaced by a copy that counts it. Most are innocent, and the first counts
-change nothing. After that it waits in `suspects/<type>`, to be run with fewer and fewer others
-while the rest of the process stands still. Only two deaths with no company convict it.
-A suspect that comes back to the process that last took it has killed nobody: its link was cut.
+A classic queue says that a message was delivered before, but not how often. So a redelivered
+message is replaced by a copy with a crash count. Most such tasks were only bystanders, and the
+first two counts change nothing. From the third, a task is a suspect: it waits in
+`suspects/<queue>` and runs in a small group, and from the fourth it runs alone. It is stashed
+when the process has crashed twice more.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from math import inf
 from time import monotonic
@@ -19,161 +18,208 @@ from warrener.errors import CrashError, WarrenerError
 from warrener.log import get_logger
 from warrener.protocol import queues
 from warrener.protocol.message import CRASHES
+from warrener.protocol.outcome import Outcome
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.dispatcher import Dispatcher
 from warrener.runtime.failures import stash
-from warrener.runtime.isolation import shared_gate
+from warrener.runtime.isolation import isolation_lock
+from warrener.runtime.stages.base import Stage
 from warrener.transports import Delivery, Reader, Transport
 
-SUSPECT = 3  # deaths, after which it runs in a small group
-ALONE = 4
-GUILTY = 6
+# The crash counts at which a task's treatment changes.
+RUN_IN_GROUP = 3
+RUN_ALONE = 4
+STASH = 6
+
 _GROUP_SIZE = 16
-_TURN = 1  # seconds for suspects, then as long for ordinary work
-_LOOK_EVERY = 20  # seconds; for suspects that another process left
-_LOOK_AGAIN = 1  # seconds; for our own, which a cut link may have sent back
-_BROKERS_PATIENCE = 300  # seconds; a longer run may have met its timeout, and would again
+_ROUND = 0.5  # seconds for which suspects keep other tasks from starting
+_CHECK_EVERY = 20  # seconds; finds suspects that another process left
+_CHECK_SOON = 1  # seconds; finds our own, which a lost connection may have sent back
+_SHORTEST_BROKER_TIMEOUT = 300  # seconds
 
 
-class _Run(NamedTuple):
-    """Of a group of suspects."""
-
+class _GroupRun(NamedTuple):
     ids: set[str | None]
     began: float
     ended: float
 
 
-class CrashWatch:
-    def __init__(
-        self,
-        host: WorkerContext,
-        queue: str,
-        dispatcher: Dispatcher,
-        offer: Callable[[Delivery], None],
-        claim: Callable[[Delivery], Awaitable[bool]] | None,
-    ) -> None:
-        """Suspects skip `offer` and its stages, so an ordered worker gives its `claim` too."""
-        assert isinstance(host.source, Transport)
-        self._runtime = host
-        self._claim = claim
+class CrashDetector(Stage):
+    def __init__(self, context: WorkerContext, queue: str, dispatcher: Dispatcher) -> None:
+        assert isinstance(context.source, Transport)
+        self._context = context
+        self._transport = context.source
         self._queue = queue
         self._suspects = queues.suspects(queue)
-        self._log = get_logger(queue=queue)
-        self._transport = host.source
-        self._offer = offer
         self._dispatcher = dispatcher
-        self._gate = shared_gate()
-        self._returned: list[Delivery] = []
-        self._outlived = _Run(set(), -inf, -inf)
+        self._isolation = isolation_lock()
+        self._redelivered: list[Delivery] = []
+        self._last_run = _GroupRun(set(), -inf, -inf)
         self._has_suspects = asyncio.Event()
-        self._counting = Background()
-        self._trying = Background()
-        self._stopping = False
+        self._moving, self._checking = Background(), Background()
+        self._stopped = self._closed = False
 
-    def screen(self, delivery: Delivery) -> None:
-        """Every delivery from the work queue passes here."""
-        if not delivery.redelivered:
-            return self._offer(delivery)
-        self._returned.append(delivery)
-        if len(self._returned) == 1:
-            # Shut now: a death before the count is stored would leave it uncounted, and doubled.
-            shut = ExitStack()
-            shut.enter_context(self._gate.held_shut(busy=1))
-            self._counting.start(self._count_returned(shut))
+    def offer(self, delivery: Delivery) -> None:
+        if delivery.redelivered:
+            self._count_soon(delivery)
+        elif CRASHES in delivery.message.headers:
+            self._offer_counted(delivery)
+        else:
+            self.forward(delivery)
 
-    def start(self) -> None:
-        self._trying.start(self._try_suspects())
+    async def settle(self, delivery: Delivery, outcome: Outcome) -> None:
+        try:
+            await self.settle_upstream(delivery, outcome)
+        finally:
+            if CRASHES in delivery.message.headers:
+                self._isolation.crashed_before.discard(delivery)
+                self._isolation.suspects.discard(delivery)
+                self._isolation.changed.notify()
 
-    def take_no_more(self) -> None:
-        self._stopping = True
+    async def start(self) -> None:
+        self._stopped = False
         self._has_suspects.set()
+        if not self._checking:
+            self._checking.start(self._check_for_suspects())
 
     async def stop(self) -> None:
-        await asyncio.gather(self._counting.finish(timeout=0.5), self._trying.finish(timeout=0.5))
+        self._stopped = True
 
-    async def _count_returned(self, shut: ExitStack) -> None:
-        with shut:
-            returned, self._returned = self._returned, []
-            await self._count_or_run(returned)
+    async def close(self) -> None:
+        self._closed = True
+        self._has_suspects.set()
+        await asyncio.gather(self._moving.finish(timeout=0.5), self._checking.finish(timeout=0.5))
 
-    async def _count_or_run(self, returned: list[Delivery]) -> None:
-        counting = asyncio.gather(*(self._count(delivery, SUSPECT) for delivery in returned))
-        try:
-            while not (counting.done() or self._transport.stalled):
-                await asyncio.wait([counting], timeout=0.1)
-        finally:
-            counting.cancel()
-        await returned[-1].flush()
-        # A broker under an alarm takes no copies, and may recover only if we consume.
-        for delivery in returned:
-            if delivery.held:
-                self._offer(delivery)
+    # Counting crashes
 
-    async def _count(self, delivery: Delivery, at_most: int) -> None:
-        message = delivery.message
-        crashes = min(message.number(CRASHES) + 1, at_most)
-        if crashes >= GUILTY:
-            error = CrashError(
-                f"its worker died or stalled {crashes} times while holding it, "
-                "the last two with no other task running"
-            )
-            return await self._dispatcher.settler.settle(delivery, stash(message, error))
-        queue = self._suspects if crashes >= SUSPECT else self._queue
-        await self._transport.move(delivery, queue, message.with_headers({CRASHES: crashes}))
-        if crashes >= SUSPECT:
+    def _count_soon(self, delivery: Delivery) -> None:
+        self._redelivered.append(delivery)
+        if len(self._redelivered) == 1:
+            # No task starts until the counts are stored. A crash before that would go uncounted.
+            hold = ExitStack()
+            hold.enter_context(self._isolation.hold(active=1))
+            self._moving.start(self._count_redelivered(hold))
+
+    async def _count_redelivered(self, hold: ExitStack) -> None:
+        with hold:
+            deliveries, self._redelivered = self._redelivered, []
+            counting = asyncio.gather(*map(self._count_in_work_queue, deliveries))
+            try:
+                while not (counting.done() or self._transport.stalled):
+                    await asyncio.wait([counting], timeout=0.1)
+            finally:
+                counting.cancel()
+            await deliveries[-1].flush()
+            # A broker under an alarm takes no copies, and may recover only if we consume.
+            for delivery in deliveries:
+                if delivery.held:
+                    self.forward(delivery)
+
+    async def _count_in_work_queue(self, delivery: Delivery) -> None:
+        """A suspect never runs from the work queue, so a crash there says nothing about it."""
+        crashes = delivery.message.number(CRASHES)
+        await self._requeue(delivery, crashes + (crashes < RUN_IN_GROUP))
+
+    async def _requeue(self, delivery: Delivery, crashes: int, delay: float = 0) -> None:
+        queue = self._suspects if crashes >= RUN_IN_GROUP else self._queue
+        copy = delivery.message.with_headers({CRASHES: crashes})
+        await self._transport.move(delivery, queue, copy, delay)
+        if crashes >= RUN_IN_GROUP:
             self._has_suspects.set()
 
-    async def _try_suspects(self) -> None:
+    def _offer_counted(self, delivery: Delivery) -> None:
+        crashes = delivery.message.number(CRASHES)
+        if crashes >= RUN_IN_GROUP:  # It was given back, or put off by a later stage.
+            self._moving.start(self._requeue(delivery, crashes))
+        elif self._isolation.locked:  # It could crash the process and get a suspect blamed.
+            self._moving.start(self._requeue(delivery, crashes, delay=1))
+        else:
+            self._isolation.crashed_before.add(delivery)
+            self.forward(delivery)
+
+    # Running suspects
+
+    async def _check_for_suspects(self) -> None:
         with suppress(WarrenerError):
             await self._transport.declare(self._suspects)
-        while not self._stopping:
+        while not self._closed:
             self._has_suspects.clear()
-            with suppress(WarrenerError):  # the consumer reports an outage
-                while not self._stopping and await self._transport.count(self._suspects):
-                    async with self._gate.alone(), self._transport.read(self._suspects) as reader:
-                        began = monotonic()
-                        await self._take_a_turn(reader, until=began + _TURN)
-                    await asyncio.sleep(min(monotonic() - began, _TURN))
-            lately = monotonic() - self._outlived.ended < _LOOK_EVERY
+            with suppress(WarrenerError):  # The consumer reports an outage.
+                while not self._stopped and await self._transport.count(self._suspects):
+                    began = monotonic()
+                    await self._run_round()
+                    await asyncio.sleep(min(monotonic() - began, 2 * _ROUND))  # for other work
+            ran_lately = monotonic() - self._last_run.ended < _CHECK_EVERY
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_AGAIN if lately else _LOOK_EVERY):
+                async with asyncio.timeout(_CHECK_SOON if ran_lately else _CHECK_EVERY):
                     await self._has_suspects.wait()
 
-    async def _take_a_turn(self, reader: Reader, until: float) -> None:
-        self._log.warning("running suspect tasks apart; their workers died while holding them")
-        while not self._stopping and monotonic() < until:
-            group = await self._next_group(reader)
-            await reader.flush()
-            if not group:
-                return
-            await self._run_apart(group)
+    async def _run_round(self) -> None:
+        # A suspect is taken only when it can start, since any crash while it is held counts.
+        async with self._isolation.acquire():
+            await self._dispatcher.wait_for_free_slot()
+            async with self._isolation.exclusive(_ROUND):
+                ends = monotonic() + _ROUND
+                async with self._transport.read(self._suspects) as reader:
+                    get_logger(queue=self._queue).warning(
+                        "running suspect tasks apart; their workers died while holding them"
+                    )
+                    while not self._stopped and await self._run_group(reader):
+                        if monotonic() > ends:
+                            break
+                    await reader.flush()
 
-    async def _run_apart(self, group: list[Delivery]) -> None:
-        ids, began = {each.message.id for each in group}, monotonic()
-        if self._claim is not None:
-            group = [each for each in group if await self._claim(each)]
-        await self._dispatcher.run_now(group)
-        self._outlived = _Run(ids, began, monotonic())
+    async def _run_group(self, reader: Reader) -> bool:
+        """Returns False if there was no suspect to run."""
+        group = await self._take_group(reader)
+        await reader.flush()
+        if not group:
+            return False
+        isolation, began = self._isolation, monotonic()
+        isolation.suspects.update(group)
+        try:
+            for delivery in group:
+                self.forward(delivery)
+            await isolation.changed.wait_for(lambda: not isolation.suspects)
+        finally:
+            isolation.suspects.clear()
+        self._last_run = _GroupRun({each.message.id for each in group}, began, monotonic())
+        return True
 
-    def _was_only_cut_off(self, delivery: Delivery) -> bool:
-        """A task that blocks the event loop cuts the link itself, and is not excused."""
-        ids, began, ended = self._outlived
-        return (
-            delivery.message.id in ids
-            and self._runtime.last_stall < began
-            and ended - began < _BROKERS_PATIENCE
-        )
-
-    async def _next_group(self, reader: Reader) -> list[Delivery]:
+    async def _take_group(self, reader: Reader) -> list[Delivery]:
         group: list[Delivery] = []
         while len(group) < _GROUP_SIZE and (delivery := await reader.take()):
-            if delivery.redelivered and not self._was_only_cut_off(delivery):
-                await self._count(delivery, GUILTY)
-            elif delivery.message.number(CRASHES) < ALONE:
+            crashes = delivery.message.number(CRASHES)
+            delivery.message = delivery.message.with_headers({CRASHES: crashes})
+            if delivery.redelivered and not self._only_lost_connection(delivery):
+                await self._count_suspect(delivery, crashes + 1)
+            elif crashes < RUN_ALONE:
                 group.append(delivery)
             elif not group:
                 return [delivery]
-            else:  # it may not even be held during another's turn
+            else:  # It must not be held while others run.
                 await self._transport.move(delivery, self._suspects, delivery.message)
                 break
         return group
+
+    async def _count_suspect(self, delivery: Delivery, crashes: int) -> None:
+        if crashes < STASH:
+            return await self._requeue(delivery, crashes)
+        error = CrashError(
+            f"its worker died or stalled {STASH} times while holding it, "
+            "the last two with no other suspect running"
+        )
+        await self._dispatcher.settler.settle(delivery, stash(delivery.message, error))
+
+    def _only_lost_connection(self, delivery: Delivery) -> bool:
+        """A suspect that returns to the process that ran it has not crashed that process.
+
+        It is still to blame if it lost the connection itself, by blocking the event loop or by
+        passing the broker's timeout.
+        """
+        ids, began, ended = self._last_run
+        return (
+            delivery.message.id in ids
+            and self._context.last_stall < began
+            and ended - began < _SHORTEST_BROKER_TIMEOUT
+        )

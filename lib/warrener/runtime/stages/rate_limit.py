@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
@@ -13,11 +12,12 @@ from warrener.protocol.message import MAX_DELAY
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import outcome_for
 from warrener.runtime.settler import Settler
+from warrener.runtime.stages.base import Stage
 from warrener.transports import Delivery
 
-# Books the next free stretch of ARGV[1] seconds, unless it is over ARGV[2] seconds away.
-# Returns the wait until it. The clock is Redis's, so that machines need not agree.
-_BOOK = """
+# Reserves the next free ARGV[1] seconds, unless they begin more than ARGV[2] seconds from now.
+# Returns the wait until they begin. It uses Redis's clock, so the machines' clocks need not agree.
+_RESERVE = """
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 local wait = math.max(tonumber(redis.call('GET', KEYS[1]) or 0) - now, 0)
@@ -28,62 +28,53 @@ if wait <= tonumber(ARGV[2]) then
 end
 return tostring(wait)
 """
-_BOOKED_AT_ONCE = 0.02  # seconds' worth of tasks; a high rate needs no round trip for each
-_LONGEST_HOLD = 300  # seconds; well inside the broker's patience with an unacknowledged task
+_RESERVED_AT_ONCE = 0.02  # seconds; at a high rate, several tasks share one round trip
+_LONGEST_HOLD = 300  # seconds; well within the broker's timeout for an unacknowledged task
 
 
-class Throttle:
-    def __init__(
-        self,
-        host: WorkerContext,
-        limit: RateLimit,
-        settler: Settler,
-        offer: Callable[[Delivery], None],
-    ) -> None:
-        self._runtime = host
+class RateLimiter(Stage):
+    def __init__(self, context: WorkerContext, limit: RateLimit, settler: Settler) -> None:
+        self._context = context
         self._settler = settler
-        self._offer = offer
-        self._key = f"warrener:rate:{limit.name or host.worker.type}"
+        self._key = f"warrener:rate:{limit.name or context.worker.type}"
         self._interval = limit.per / limit.tasks
-        self._book = host.worker.redis.register_script(_BOOK)
+        self._reserve = context.worker.redis.register_script(_RESERVE)
         self._waiting: deque[tuple[float, Delivery]] = deque()
         self._admitting = Background()
-        self._postponing = Background()
-        self._busy = self._stopped = False
+        self._stopped = False
 
     def offer(self, delivery: Delivery) -> None:
         if self._stopped:
-            return self._offer(delivery)
+            return self.forward(delivery)
         self._waiting.append((monotonic(), delivery))
-        if not self._busy:
-            self._busy = True
+        if len(self._waiting) == 1:
             self._admitting.start(self._admit())
+
+    async def start(self) -> None:
+        self._stopped = False
 
     async def stop(self) -> None:
         self._stopped = True
         await self._admitting.finish()
-        await self._postponing.finish(timeout=1)
         while self._waiting:
-            self._offer(self._waiting.popleft()[1])
+            self.forward(self._waiting.popleft()[1])
 
     async def _admit(self) -> None:
         while self._waiting:
-            count = min(len(self._waiting), max(1, int(_BOOKED_AT_ONCE / self._interval)))
-            patience = max(0, self._waiting[0][0] + _LONGEST_HOLD - monotonic())
-            book = partial(self._book, [self._key], [count * self._interval, patience])
-            wait = float(await self._runtime.retry_forever("apply the rate limit", book))
-            if wait <= patience:
+            count = min(len(self._waiting), max(1, int(_RESERVED_AT_ONCE / self._interval)))
+            longest_wait = max(0, self._waiting[0][0] + _LONGEST_HOLD - monotonic())
+            reserve = partial(self._reserve, [self._key], [count * self._interval, longest_wait])
+            wait = float(await self._context.retry_forever("apply the rate limit", reserve))
+            if wait <= longest_wait:
                 await asyncio.sleep(wait)
             for _ in range(count):
                 delivery = self._waiting.popleft()[1]
-                if wait <= patience:
-                    self._offer(delivery)
+                if wait <= longest_wait:
+                    self.forward(delivery)
                 else:
                     self._postpone(delivery, max(wait, _LONGEST_HOLD))
-        self._busy = False
 
     def _postpone(self, delivery: Delivery, delay: float) -> None:
-        later = outcome_for(
-            self._runtime.worker, delivery.message, Postponed(delay=min(delay, MAX_DELAY))
-        )
-        self._postponing.start(self._settler.settle(delivery, later))
+        later = Postponed(delay=min(delay, MAX_DELAY))
+        outcome = outcome_for(self._context.worker, delivery.message, later)
+        self._settler.settle_soon(delivery, outcome)

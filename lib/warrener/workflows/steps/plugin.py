@@ -131,8 +131,8 @@ class StepPlugin(Plugin):
 
     async def _cut_if_settled(self, call: Call) -> None:
         verdicts = await asyncio.gather(*(self._is_settled(d.message) for d in call.deliveries))
-        if all(verdicts) and call in self._running and not call.cut_short:
-            call.end_with(call, [CANCELLED] * len(verdicts))
+        if all(verdicts) and call in self._running and not call.cancelled:
+            call.cancel([CANCELLED] * len(verdicts))
 
 
 def _is_doubtful(message: Message) -> bool:

@@ -19,7 +19,7 @@ _NEVER = datetime.fromtimestamp(0, UTC)
 _DONE_IS_KEPT = 3600  # seconds; so that a task which is delivered again does not queue again
 
 
-class Line:
+class OrderStore:
     """A row is `{queue, key, place, id, digest, headers, body}`.
 
     Later it gets `called`, then `lease` and `claim`, and last `done`.

@@ -1,4 +1,4 @@
-"""What a worker has done. Plain counters, because they are touched for every task."""
+"""Counts of what a pipeline has done. They are plain numbers, since every task updates them."""
 
 from bisect import bisect_left
 
@@ -13,6 +13,6 @@ class Stats:
         self.durations = [0] * (len(DURATION_BOUNDS) + 1)
         self.seconds = 0.0
 
-    def time(self, seconds: float) -> None:
+    def observe(self, seconds: float) -> None:
         self.durations[bisect_left(DURATION_BOUNDS, seconds)] += 1
         self.seconds += seconds

@@ -16,18 +16,18 @@ from typing import Any
 _Job = tuple[asyncio.Future[Any], Context, Callable[..., Any], tuple[Any, ...]]
 
 
-class Threads:
-    def __init__(self, most: int, name: str) -> None:
-        self._most = most
+class ThreadPool:
+    def __init__(self, max_threads: int, name: str) -> None:
+        self._max_threads = max_threads
         self._name = name
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._results: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
         self._threads = self._unfinished = 0
-        self._loop_is_called = False
+        self._wakeup_pending = False
 
     def run(self, function: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
-        if self._threads <= self._unfinished and self._threads < self._most:
+        if self._threads <= self._unfinished and self._threads < self._max_threads:
             threading.Thread(target=self._work, name=self._name, daemon=True).start()
             self._threads += 1
         self._unfinished += 1
@@ -41,15 +41,15 @@ class Threads:
 
     def _work(self) -> None:
         while job := self._jobs.get():
-            self._results.append(_do(*job))
-            del job  # an idle thread must not keep a large payload alive
-            if not self._loop_is_called:
-                self._loop_is_called = True
-                with suppress(RuntimeError):  # the loop has closed, and nobody waits
-                    self._loop.call_soon_threadsafe(self._hand_back)
+            self._results.append(_run_job(*job))
+            del job  # An idle thread must not keep a large payload alive.
+            if not self._wakeup_pending:
+                self._wakeup_pending = True
+                with suppress(RuntimeError):  # The loop has closed.
+                    self._loop.call_soon_threadsafe(self._resolve_results)
 
-    def _hand_back(self) -> None:
-        self._loop_is_called = False
+    def _resolve_results(self) -> None:
+        self._wakeup_pending = False
         while self._results:
             result, value, error = self._results.popleft()
             self._unfinished -= 1
@@ -61,7 +61,7 @@ class Threads:
                 result.set_exception(error)
 
 
-def _do(
+def _run_job(
     result: asyncio.Future[Any],
     context: Context,
     function: Callable[..., Any],
@@ -69,8 +69,8 @@ def _do(
 ) -> tuple[asyncio.Future[Any], Any, BaseException | None]:
     try:
         return result, None if result.cancelled() else context.run(function, *args), None
-    except (StopIteration, GeneratorExit) as error:  # asyncio cannot carry these, and would hang
-        carried = RuntimeError(f"the handler raised {type(error).__name__}")
-        return result, None, carried.with_traceback(error.__traceback__)
+    except (StopIteration, GeneratorExit) as error:  # A future cannot hold these.
+        wrapped = RuntimeError(f"the handler raised {type(error).__name__}")
+        return result, None, wrapped.with_traceback(error.__traceback__)
     except BaseException as error:
         return result, None, error
