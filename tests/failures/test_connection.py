@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -10,6 +11,10 @@ from tests.support.waiting import eventually
 from warrener import BrokerError, Client, Message
 from warrener.protocol.message import CRASHES
 from warrener.runtime.stages.crashes import STASH
+
+
+def failed_connects(worker):
+    return len(re.findall("waiting (for|to reach) the broker", worker.output))
 
 
 async def test_one_consumer_returns_after_each_broker_restart_and_nothing_is_lost(
@@ -80,13 +85,13 @@ async def test_a_worker_waits_for_a_late_broker_and_obeys_signals_meanwhile(scen
     proxy.stop()
     patient, stopped = (scene.start(False, REGISTRY_URL=proxy.route(scene.url)) for _ in "ab")
     for worker in (patient, stopped):
-        await eventually(lambda: worker.output.count("waiting for the broker") >= 4)  # noqa: B023
+        await eventually(lambda: failed_connects(worker) >= 4)  # noqa: B023
 
     assert stopped.stop(timeout=5) == 0
     proxy.start()
     await scene.send([1])
     await scene.until_done([1])
-    assert patient.output.count("waiting for the broker") < 12
+    assert failed_connects(patient) < 12
 
 
 @pytest.mark.parametrize(
@@ -242,7 +247,7 @@ async def test_killing_a_cluster_node_under_load_loses_no_task_and_no_waiting_re
 async def test_a_peer_that_accepts_and_hangs_up_is_waited_out(scene, proxy):
     broker_port, proxy.target_port = proxy.target_port, free_port()
     worker = scene.start(False, REGISTRY_URL=proxy.route(scene.url))
-    await eventually(lambda: worker.output.count("waiting for the broker") >= 5, 30)
+    await eventually(lambda: failed_connects(worker) >= 5, 30)
 
     proxy.target_port = broker_port
 

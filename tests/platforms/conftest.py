@@ -22,7 +22,7 @@ def quirks(monkeypatch):
         if not coming[operation]:
             return await call(self, operation, **parameters)
         if isinstance(answer := coming[operation].pop(0), str):
-            raise error_for(answer.partition(":")[0], answer, by_aws=False)
+            raise error_for(answer.partition(":")[0], answer, server_fault=False)
         return answer
 
     monkeypatch.setattr(Aws, "call", quirky)

@@ -19,7 +19,7 @@ from warrener.errors import DefinitionError, SettingError
 from warrener.protocol.message import DUE, REASON
 from warrener.runtime.discovery import Fleet
 from warrener.serverless import Function, package
-from warrener.serverless.deploy import Deployment, Plan
+from warrener.serverless.deploy import Deployment, FunctionSpec
 from warrener.transports.manager import open_manager
 from warrener.workflows import Workflow, WorkflowClient
 
@@ -213,7 +213,7 @@ def test_a_worker_that_lambda_cannot_serve_is_refused():
     [({"settings": {"KEY": "hunter2" * 600}}, "allows 4,096"), ({"concurrency": 1}, "at least 2")],
 )
 def test_a_plan_past_lambdas_limits_is_refused_before_anything_is_sent(asked, advice):
-    plan = Plan(name="resize", role=ROLE, architecture="arm64", memory=128, **asked)
+    plan = FunctionSpec(name="resize", role=ROLE, architecture="arm64", memory=128, **asked)
 
     with pytest.raises(SettingError, match=advice) as refusal:
         Deployment(Resizer({"REGISTRY_URL": "sqs://"}), plan)
@@ -251,7 +251,9 @@ async def test_a_deployment_waits_for_changes_to_spread_and_shares_out_its_concu
     quirks["create_event_source_mapping"].append(
         "InvalidParameterValueException: Queue visibility timeout: 30 seconds is less than ..."
     )
-    plan = Plan(name=account.prefix, role=ROLE, architecture="arm64", memory=128, concurrency=7)
+    plan = FunctionSpec(
+        name=account.prefix, role=ROLE, architecture="arm64", memory=128, concurrency=7
+    )
 
     await Deployment(TwoQueues(account.settings), plan).run(zip.read_bytes())
 

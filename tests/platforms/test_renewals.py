@@ -24,12 +24,12 @@ async def test_a_renewal_that_hangs_holds_up_neither_the_next_nor_the_report(mon
         async def report(self, outcome):
             said.append("report")
 
-    monkeypatch.setattr(locks, "_LEAST_PATIENCE", 0)
+    monkeypatch.setattr(locks, "_MIN_RENEWAL_TIMEOUT", 0)
     said, task = [], Unanswered("key", Message(b"", "id"), lock_time=0.3)
-    keeping = asyncio.create_task(task.keep())
+    renewing = asyncio.create_task(task.keep_locked())
 
     await eventually(lambda: len(said) > 1)
-    await asyncio.wait_for(asyncio.gather(task.ack(), keeping), 60)
+    await asyncio.wait_for(asyncio.gather(task.ack(), renewing), 60)
 
     assert said[-1] == "report"
 

@@ -272,7 +272,7 @@ async def test_bodies_that_sqs_forbids_arrive_unchanged(ministack):
 
 async def test_a_delay_longer_than_sqs_allows_is_served_in_hops(account, client, monkeypatch):
     await client.submit(TYPE, "next month", delay=30 * 24 * 3600)  # moto refuses over 900 s
-    monkeypatch.setattr(wire, "LONGEST_DELAY", 1)
+    monkeypatch.setattr(wire, "MAX_SQS_DELAY", 1)
     async with Keeper(account.settings) as worker:
         began = time.time()
         await client.submit(TYPE, "soon", delay=3)

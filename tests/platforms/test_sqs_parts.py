@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from warrener.errors import BrokerError, RefusedError
 from warrener.protocol.message import DUE, Message
 from warrener.transports.aws.client import AwsRefusedError
-from warrener.transports.aws.sqs.batches import Batches
+from warrener.transports.aws.sqs.batcher import Batcher
 from warrener.transports.aws.sqs.names import aws_name
-from warrener.transports.aws.sqs.wire import from_text, to_entry
+from warrener.transports.aws.sqs.wire import decode_message, to_entry
 
 
 class FakeSendMessageBatch:
@@ -45,7 +45,7 @@ class FakeSendMessageBatch:
 
 @pytest.mark.parametrize("spoiler", [[], ["spoils"]])
 async def test_each_entry_gets_its_own_result_and_only_passing_faults_are_retried(spoiler):
-    batches = Batches(fake := FakeSendMessageBatch())
+    batches = Batcher(fake := FakeSendMessageBatch())
     bodies = ["fine", "hiccup", "wrong", "doomed", "RequestThrottled", *spoiler]
 
     fine, hiccup, wrong, doomed, throttled, *spoiled = await asyncio.gather(
@@ -76,6 +76,6 @@ def test_names_are_as_documented():
 def test_attributes_that_make_no_sense_are_passed_over(nonsense):
     attributes = {"warrener-headers": nonsense, DUE: nonsense, "warrener-encoding": "base64"}
 
-    message, early_by = from_text('{"n": 1}', attributes)
+    message, remaining_delay = decode_message('{"n": 1}', attributes)
 
-    assert (message.body, message.headers, early_by) == (b'{"n": 1}', {}, 0)
+    assert (message.body, message.headers, remaining_delay) == (b'{"n": 1}', {}, 0)

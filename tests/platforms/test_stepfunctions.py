@@ -69,7 +69,7 @@ class Stage:
             )
             fields["Resource"] = made["activityArn"]
         else:
-            url = await self.account.transport.queue(TYPE).url(make=True)
+            url = await self.account.transport.queue(TYPE).url(create=True)
             fields["Resource"] = "arn:aws:states:::sqs:sendMessage.waitForTaskToken"
             fields["Parameters"] = {"QueueUrl": url, "MessageBody": body}
         await self.deploy({"Type": "Task", **fields})

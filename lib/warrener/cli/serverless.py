@@ -66,7 +66,7 @@ def deploy(
     as_json: common.AsJson = False,
 ) -> None:
     """Package a worker, and create or update its function."""
-    from warrener.serverless.deploy import Deployment, Plan
+    from warrener.serverless.deploy import Deployment, FunctionSpec
     from warrener.serverless.function import check_fits_lambda
     from warrener.serverless.package import package
 
@@ -77,7 +77,7 @@ def deploy(
         raise SettingError("--function is up to 64 letters, digits, - and _")
     if any("=" in each for each in setting or ()):
         raise SettingError("--setting takes a name; its value comes from the environment or .env")
-    plan = Plan(
+    plan = FunctionSpec(
         name=function,
         role=role,
         architecture=architecture.value,

@@ -21,15 +21,15 @@ from warrener.worker import BatchWorker, Worker
 _MAX_DIRECT_UPLOAD = 50 * 10**6
 _MAX_SETTINGS = 4096  # bytes, as JSON
 _TRIGGER_CONCURRENCY = range(2, 1001)
-_LONGEST_TIME_LIMIT = 900
+_MAX_TIME_LIMIT = 900
 _TIME_TO_START = 15  # seconds, beyond the worker's own limit
 _TIME_TO_DEPLOY = 300
-_TIME_TO_SPREAD = 70  # seconds; a change to a queue takes up to 60 to be seen everywhere
-_TOO_SOON = re.compile("ResourceConflictException|ResourceInUseException|Queue visibility timeout")
-_DEATHS = 10  # of the function while it held a task, before SQS moves that to the stash
+_PROPAGATION_TIME = 70  # seconds; a change to a queue takes up to 60 to be seen everywhere
+_PENDING = re.compile("ResourceConflictException|ResourceInUseException|Queue visibility timeout")
+_MAX_RECEIVES = 10  # receives without an ack, before SQS moves a task to the stash
 
 
-class Plan(msgspec.Struct, frozen=True, kw_only=True):
+class FunctionSpec(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     role: str
     architecture: str
@@ -48,56 +48,56 @@ class Deployed(msgspec.Struct, frozen=True):
 
 
 class Deployment:
-    def __init__(self, worker: Worker[Any], plan: Plan) -> None:
+    def __init__(self, worker: Worker[Any], spec: FunctionSpec) -> None:
         url = worker.env["REGISTRY_URL"].strip()
         self._worker = worker
-        self._plan = plan
+        self._spec = spec
         self._sqs = SQS(url, worker.env) if url.lower().startswith("sqs://") else None
         self._region = self._sqs.address.region if self._sqs else None
         self._lambda = Aws("lambda", worker.env, self._region)
-        self._settings = {**({"REGISTRY_URL": url} if self._sqs else {}), **plan.settings}
-        self._time_limit = plan.time_limit or math.ceil(
-            min(worker.time_limit + _TIME_TO_START, _LONGEST_TIME_LIMIT)
+        self._settings = {**({"REGISTRY_URL": url} if self._sqs else {}), **spec.settings}
+        self._time_limit = spec.time_limit or math.ceil(
+            min(worker.time_limit + _TIME_TO_START, _MAX_TIME_LIMIT)
         )
-        self._triggers = list(worker.queues()) if self._sqs and plan.trigger else []
+        self._triggers = list(worker.queues()) if self._sqs and spec.trigger else []
         self._check_limits()
 
     async def run(self, archive: bytes) -> Deployed:
         try:
             arn = await self._put_function(await self._upload(archive))
-            if (most := self._plan.concurrency) is not None:
-                await self._call("put_function_concurrency", ReservedConcurrentExecutions=most)
+            if (limit := self._spec.concurrency) is not None:
+                await self._call("put_function_concurrency", ReservedConcurrentExecutions=limit)
             if not (self._sqs and self._triggers):
                 return Deployed(arn, [])
             # A retry, and each hop of a long delay, is sent to the queue that invoked the
             # function. Lambda would take that for a loop, and end it at the 16th time.
             await self._call("put_function_recursion_config", RecursiveLoop="Allow")
-            return Deployed(arn, [await self._connect(self._sqs, q) for q in self._triggers])
+            return Deployed(arn, [await self._add_trigger(self._sqs, q) for q in self._triggers])
         finally:
             await self._lambda.close()
             if self._sqs:
                 await self._sqs.close()
 
     def _check_limits(self) -> None:
-        # Lambda's own refusal quotes the values.
+        # We check this first, since Lambda's own error would quote the secret values.
         if (size := len(msgspec.json.encode(self._settings))) > _MAX_SETTINGS:
             raise SettingError(
                 f"the settings take {size:,} bytes, and Lambda allows {_MAX_SETTINGS:,}. "
                 "Have the worker's `setup` fetch the large ones."
             )
         least = _TRIGGER_CONCURRENCY[0] * len(self._triggers)
-        if (self._plan.concurrency or least) < least:
+        if (self._spec.concurrency or least) < least:
             raise SettingError(
                 f"--concurrency must be at least {least}: Lambda runs two invocations at once for "
                 "each queue, and tasks that it throttles end in the stash"
             )
 
     async def _upload(self, archive: bytes) -> dict[str, Any]:
-        if (bucket := self._plan.bucket) is None:
+        if (bucket := self._spec.bucket) is None:
             if len(archive) > _MAX_DIRECT_UPLOAD:
                 raise SettingError(f"a zip of {len(archive):,} bytes must go by S3: use --bucket")
             return {"ZipFile": archive}
-        key = f"warrener/{self._plan.name}/{sha256(archive).hexdigest()}.zip"
+        key = f"warrener/{self._spec.name}/{sha256(archive).hexdigest()}.zip"
         s3 = Aws("s3", self._worker.env, self._region)
         try:
             await s3.call("put_object", Bucket=bucket, Key=key, Body=archive)
@@ -106,48 +106,48 @@ class Deployment:
         return {"S3Bucket": bucket, "S3Key": key}
 
     async def _put_function(self, code: dict[str, Any]) -> str:
-        plan = self._plan
-        architectures = [plan.architecture]
+        spec = self._spec
+        architectures = [spec.architecture]
         configuration = {
-            "Role": plan.role,
+            "Role": spec.role,
             "Runtime": RUNTIME,
             "Handler": HANDLER,
-            "MemorySize": plan.memory,
+            "MemorySize": spec.memory,
             "Timeout": self._time_limit,
             "Environment": {"Variables": self._settings},
         }
         if await unless(self._call("get_function_configuration"), "ResourceNotFoundException"):
             await self._call("update_function_configuration", **configuration)
-            await self._ready()
+            await self._wait_until_ready()
             await self._call("update_function_code", Architectures=architectures, **code)
         else:
             await self._call(
                 "create_function", Code=code, Architectures=architectures, **configuration
             )
-        return await self._ready()
+        return await self._wait_until_ready()
 
-    async def _ready(self) -> str:
-        """Its ARN, once the last change has taken effect."""
+    async def _wait_until_ready(self) -> str:
+        """Wait until the last change has taken effect, and return the function's ARN."""
         for _ in range(_TIME_TO_DEPLOY):
             function = await self._call("get_function_configuration")
             states = {function.get("State"), function.get("LastUpdateStatus")}
             if "Failed" in states:
                 reason = function.get("LastUpdateStatusReason") or function.get("StateReason")
-                raise WarrenerError(f"Lambda could not set up {self._plan.name}: {reason}")
+                raise WarrenerError(f"Lambda could not set up {self._spec.name}: {reason}")
             if not states & {"Pending", "InProgress"}:
                 return str(function["FunctionArn"])
             await asyncio.sleep(1)
-        raise WarrenerError(f"{self._plan.name} is still not ready after {_TIME_TO_DEPLOY} s")
+        raise WarrenerError(f"{self._spec.name} is still not ready after {_TIME_TO_DEPLOY} s")
 
-    async def _connect(self, sqs: SQS, type: str) -> str:
+    async def _add_trigger(self, sqs: SQS, type: str) -> str:
         arn = await self._prepare_queue(sqs, type)
         trigger: dict[str, Any] = {
             "FunctionResponseTypes": ["ReportBatchItemFailures"],
             "BatchSize": self._batch_size(),
         }
-        if most := self._plan.concurrency:
-            # Or it would borrow tasks for invocations that are throttled, and count deaths.
-            share = min(most // len(self._triggers), _TRIGGER_CONCURRENCY[-1])
+        if limit := self._spec.concurrency:
+            # Otherwise Lambda receives tasks for throttled invocations, and each counts as a crash.
+            share = min(limit // len(self._triggers), _TRIGGER_CONCURRENCY[-1])
             trigger["ScalingConfig"] = {"MaximumConcurrency": share}
         found = await self._call("list_event_source_mappings", EventSourceArn=arn)
         if mappings := found["EventSourceMappings"]:
@@ -160,28 +160,28 @@ class Deployment:
         stash = queues.stash(type)
         await sqs.declare(type)
         await sqs.declare(stash)
-        has = await sqs.queue(type).attributes("All")
-        # Lambda renews no lease, so one must outlast an invocation and its wait to start.
-        lease = max(int(has["VisibilityTimeout"]), 2 * self._time_limit)
+        attributes = await sqs.queue(type).attributes("All")
+        # Lambda never extends the visibility timeout, so it must cover the wait and the run.
+        lease = max(int(attributes["VisibilityTimeout"]), 2 * self._time_limit)
         changes = {"VisibilityTimeout": str(lease)}
-        if not has.get("RedrivePolicy"):
+        if not attributes.get("RedrivePolicy"):
             target = (await sqs.queue(stash).attributes("QueueArn"))["QueueArn"]
-            policy = {"deadLetterTargetArn": target, "maxReceiveCount": _DEATHS}
+            policy = {"deadLetterTargetArn": target, "maxReceiveCount": _MAX_RECEIVES}
             changes["RedrivePolicy"] = json.dumps(policy)
         await sqs.queue(type).call("set_queue_attributes", Attributes=changes)
-        return has["QueueArn"]
+        return attributes["QueueArn"]
 
     def _batch_size(self) -> int:
         worker = self._worker
         return min(worker.batch_size, 10) if isinstance(worker, BatchWorker) else 10
 
     async def _call(self, operation: str, /, **parameters: Any) -> dict[str, Any]:
-        """Waits while an earlier change, ours or another's, has yet to take effect."""
-        deadline, name = monotonic() + _TIME_TO_SPREAD, self._plan.name
+        """Call Lambda, retrying while an earlier change has yet to take effect."""
+        deadline, name = monotonic() + _PROPAGATION_TIME, self._spec.name
         while True:
             try:
                 return await self._lambda.call(operation, FunctionName=name, **parameters)
             except AwsError as error:
-                if not _TOO_SOON.search(str(error)) or monotonic() > deadline:
+                if not _PENDING.search(str(error)) or monotonic() > deadline:
                     raise
             await asyncio.sleep(1)

@@ -16,12 +16,12 @@ from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Retry, Stash
 from warrener.runtime.discovery import Fleet
 from warrener.runtime.runner import WorkerRunner
-from warrener.serverless.feed import Fed, Feed, Record, Step
+from warrener.serverless.source import DirectInvocation, LambdaDelivery, LambdaSource, SqsRecord
 from warrener.transports.aws.sqs import SQS
-from warrener.transports.aws.stepfunctions.token import describe_failure
+from warrener.transports.aws.stepfunctions.task import describe_failure
 from warrener.worker import Worker
 
-_TIME_TO_ANSWER = 3  # seconds kept back, to cut the tasks short and say which are done
+_TIME_TO_ANSWER = 3  # seconds reserved for cancelling tasks and reporting which are done
 
 
 class Context(Protocol):
@@ -40,7 +40,7 @@ def check_fits_lambda(worker: Worker[Any]) -> None:
 
 
 class Function:
-    """`handler = Function(MyWorker())`. The worker starts at the first event, and stays so."""
+    """`handler = Function(MyWorker())`. The worker starts at the first event, and stays up."""
 
     def __init__(self, worker: Worker[Any]) -> None:
         check_fits_lambda(worker)
@@ -50,7 +50,7 @@ class Function:
 
     @classmethod
     def of(cls, fleet: Path, name: str) -> Self:
-        """For a process that runs nothing else: it sets up logging, too."""
+        """Load a fleet's worker and set up logging, for a process that runs nothing else."""
         worker = Fleet(fleet).load(name, export=True)
         configure_logging(worker.env)
         hide_secrets(worker.env)
@@ -77,13 +77,16 @@ class Function:
                 await self._run(self._service, records, context)
             failed = [{"itemIdentifier": each.identifier} for each in records if each.failed]
             return {"batchItemFailures": failed}
-        step = Step(self._worker.type, Message(payloads.encode(event), context.aws_request_id))
-        await self._run(self._service, [step], context)
-        return _result_of(step)
+        message = Message(payloads.encode(event), context.aws_request_id)
+        invocation = DirectInvocation(self._worker.type, message)
+        await self._run(self._service, [invocation], context)
+        return _result_of(invocation)
 
-    async def _run(self, service: "_Invoked", tasks: Sequence[Fed], context: Context) -> None:
+    async def _run(
+        self, service: "_Invoked", tasks: Sequence[LambdaDelivery], context: Context
+    ) -> None:
         left = context.get_remaining_time_in_millis() / 1000
-        if await service.feed.run(list(tasks), left - min(_TIME_TO_ANSWER, left / 3)):
+        if await service.lambda_source.run(list(tasks), left - min(_TIME_TO_ANSWER, left / 3)):
             # Once we answer, the process is frozen with whatever hooks still run.
             left = context.get_remaining_time_in_millis() / 1000
             await service.settled(within=left - min(1, left / 2))
@@ -91,8 +94,8 @@ class Function:
             self._worker.logger.warning("the function's time is up; giving its tasks back")
             await self._stop()
 
-    async def _run_in_order(self, records: Sequence[Record], context: Context) -> None:
-        """Those behind a failure are not run, and so are reported as failed too."""
+    async def _run_in_order(self, records: Sequence[SqsRecord], context: Context) -> None:
+        """Stop at the first failure. The records after it are reported as failed too."""
         for record in records:
             if self._service is not None:
                 await self._run(self._service, [record], context)
@@ -111,15 +114,15 @@ class _Invoked(WorkerRunner):
 
     def __init__(self, worker: Worker[Any]) -> None:
         super().__init__(worker)
-        self.source = self.feed = Feed()
+        self.source = self.lambda_source = LambdaSource()
 
-    def record_for(self, record: Mapping[str, Any]) -> Record:
+    def record_for(self, record: Mapping[str, Any]) -> SqsRecord:
         if isinstance(sqs := self.transport, SQS):
             name = record.get("eventSourceARN", "").rpartition(":")[2]
             for type in self.worker.queues():
                 if sqs.queue(type).name == name:
-                    return Record(type, record, sqs)
-        return Record(self.worker.type, record, None)
+                    return SqsRecord(type, record, sqs)
+        return SqsRecord(self.worker.type, record, None)
 
     async def settled(self, within: float) -> None:
         await asyncio.gather(*(each.dispatcher.wait_until_idle(within) for each in self.pipelines))
@@ -132,8 +135,8 @@ def _is_from_sqs(event: Any) -> bool:
     return False
 
 
-def _result_of(step: Step) -> Any:
-    match step.outcome:
+def _result_of(invocation: DirectInvocation) -> Any:
+    match invocation.outcome:
         case Done(value):
             return msgspec.json.decode(payloads.encode(value))
         case Retry(error=error) | Stash(error=error):

@@ -1,4 +1,4 @@
-"""A worker, its fleet's code and all that they need, as a zip that Lambda runs."""
+"""Builds the zip that Lambda runs: a worker, its fleet's code and their dependencies."""
 
 import re
 import subprocess
@@ -19,7 +19,7 @@ RUNTIME = f"python{sys.version_info.major}.{sys.version_info.minor}"
 PROCESSORS = {"x86_64": "x86_64", "arm64": "aarch64"}
 
 _MAX_UNPACKED = 250 * 2**20
-_LEFT_OUT = ("__pycache__", "tests")
+_EXCLUDED = ("__pycache__", "tests")
 _ENTRY = """from pathlib import Path
 
 from warrener.serverless import Function
@@ -31,7 +31,7 @@ handler = Function.of(Path(__file__).parent, {name!r})
 def package(
     fleet: Fleet, name: str, target: Path, architecture: str, *, dependencies: bool = True
 ) -> None:
-    """Hidden files stay out, and so no `.env` gets in."""
+    """Write the zip. Hidden files are left out, so it never contains a `.env`."""
     source = fleet.source_of(name)
     with tempfile.TemporaryDirectory() as scratch:
         if dependencies:
@@ -49,18 +49,18 @@ def package(
 
 
 def _own_code(fleet: Fleet, source: Path) -> Iterator[tuple[Path, Path]]:
-    ours = Path(warrener.__file__).parent
+    library = Path(warrener.__file__).parent
     # All the fleet's workers, since one may import another to send it tasks.
     for folder, place in (
-        (ours, "warrener"),
+        (library, "warrener"),
         (fleet.root / "lib", "lib"),
         (fleet.root / "workers", "workers"),
         (source, f"workers/{source.name}"),
     ):
         for path in folder.rglob("*"):
             inside = path.relative_to(folder)
-            left_out = any(part.startswith(".") or part in _LEFT_OUT for part in inside.parts)
-            if path.is_file() and not left_out and (place != "lib" or ours not in path.parents):
+            excluded = any(part.startswith(".") or part in _EXCLUDED for part in inside.parts)
+            if path.is_file() and not excluded and (place != "lib" or library not in path.parents):
                 yield place / inside, path
 
 
@@ -72,7 +72,7 @@ def _requirements(source: Path) -> list[str]:
 
 
 def _dependencies(extras: list[str]) -> list[str]:
-    """Warrener's own. A checkout's may have changed since it was installed."""
+    """Return Warrener's dependencies. In a checkout, pyproject.toml is the fresher source."""
     if (manifest := BUNDLED.with_name("pyproject.toml")).is_file():
         project = tomllib.loads(manifest.read_text())["project"]
         optional = project["optional-dependencies"]

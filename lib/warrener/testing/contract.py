@@ -19,18 +19,20 @@ from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Release, Retry, Stash
 from warrener.transports import Consumer, Delivery, Reader, Transport, open_transport
 
+__all__ = ["TransportContract"]
+
 TYPE = "contract/tasks"
 
 Consume = Callable[..., Awaitable[tuple[Consumer, list[Delivery]]]]
 
 
 class TransportContract:
-    """Subclass it with a fixture `settings`, whose REGISTRY_URL is an empty broker each time."""
+    """Subclass it and add a `settings` fixture whose REGISTRY_URL names an empty broker."""
 
     keeps_order: ClassVar[bool] = True
     """Tasks come in the order they were sent. Without this, workers cannot use `order_by`."""
-    patience: ClassVar[float] = 30
-    """Seconds to wait for what must come true."""
+    timeout: ClassVar[float] = 30
+    """Seconds to wait for each expected condition."""
 
     pytestmark = pytest.mark.asyncio
 
@@ -61,7 +63,7 @@ class TransportContract:
         await transport.publish(TYPE, Message(body, "the-id", headers))
         consumer, got = await consume()
 
-        await self._arrived(got, 1)
+        await self._wait_for_deliveries(got, 1)
 
         [delivery] = got
         assert (delivery.message.body, delivery.message.id) == (body, "the-id")
@@ -73,14 +75,14 @@ class TransportContract:
     ) -> None:
         await _publish(transport, 10)
         _, got = await consume(prefetch=4)
-        await self._holds(transport, TYPE, 6)
-        await self._arrived(got, 4)
+        await self._wait_for_count(transport, TYPE, 6)
+        await self._wait_for_deliveries(got, 4)
 
         await got[2].ack()
 
-        await self._holds(transport, TYPE, 5)
-        await self._arrived(got, 5)
-        self._are_the_first(got, 5)
+        await self._wait_for_count(transport, TYPE, 5)
+        await self._wait_for_deliveries(got, 5)
+        self._assert_first(got, 5)
         assert not got[2].held
 
     async def test_only_what_was_not_acknowledged_comes_back(
@@ -88,8 +90,8 @@ class TransportContract:
     ) -> None:
         await _publish(transport, 50)
         first, got = await consume()
-        await self._arrived(got, 50)
-        self._are_the_first(got, 50)
+        await self._wait_for_deliveries(got, 50)
+        self._assert_first(got, 50)
         got.sort(key=_number)
         for delivery in got:
             if _number(delivery) not in (7, 30):
@@ -99,10 +101,10 @@ class TransportContract:
         assert not got[7].held
         await got[7].ack()  # too late to count
 
-        await self._holds(transport, TYPE, 2)
+        await self._wait_for_count(transport, TYPE, 2)
         _, again = await consume()
 
-        await self._arrived(again, 2)
+        await self._wait_for_deliveries(again, 2)
         assert sorted(_numbers(again)) == [7, 30]
         assert all(delivery.redelivered for delivery in again)
 
@@ -111,7 +113,7 @@ class TransportContract:
     ) -> None:
         await _publish(transport, 3)
         consumer, got = await consume(prefetch=1)
-        await self._arrived(got, 1)
+        await self._wait_for_deliveries(got, 1)
 
         await consumer.cancel()
         await transport.settle(TYPE, got[0], Done())
@@ -119,7 +121,7 @@ class TransportContract:
         assert not consumer.consuming
         await consumer.close()
 
-        await self._holds(transport, TYPE, 2)
+        await self._wait_for_count(transport, TYPE, 2)
         assert len(got) == 1
 
     async def test_a_short_delay_is_not_stuck_behind_a_long_one_and_is_never_early(
@@ -133,7 +135,7 @@ class TransportContract:
 
         await self._until(lambda: len(got) > 0, "no task arrived")
         assert time.monotonic() - began >= 1
-        await self._arrived(got, 2)
+        await self._wait_for_deliveries(got, 2)
         assert time.monotonic() - began >= 3
         assert (_numbers(got) if self.keeps_order else sorted(_numbers(got))) == [1, 3]
 
@@ -142,8 +144,8 @@ class TransportContract:
     ) -> None:
         await _publish(transport, 4)
         consumer, got = await consume()
-        await self._arrived(got, 4)
-        self._are_the_first(got, 4)
+        await self._wait_for_deliveries(got, 4)
+        self._assert_first(got, 4)
         done, retried, stashed, released = sorted(got, key=_number)
         error = ValueError()
 
@@ -154,13 +156,13 @@ class TransportContract:
         await transport.settle(TYPE, stashed, stash)
         await transport.settle(TYPE, released, Release())
 
-        await self._arrived(got, 6)
+        await self._wait_for_deliveries(got, 6)
         assert sorted(_numbers(got[4:])) == [1, 3]
         again = {delivery.message.id: delivery for delivery in got[4:]}
         assert again["id-1"].message.headers["n"] == 2
         assert not again["id-3"].redelivered
         await consumer.close()
-        await self._holds(transport, TYPE, 2)
+        await self._wait_for_count(transport, TYPE, 2)
         async with transport.read(f"stash/{TYPE}") as reader:
             kept = (await _take(reader)).message
             assert (kept.id, kept.body, kept.headers["why"]) == ("id-2", b"2", "x")
@@ -172,45 +174,45 @@ class TransportContract:
         queue = f"stash/{TYPE}"
         await _publish(transport, 3, queue)
         for _ in range(25):  # RabbitMQ 4 would discard after 20
-            await self._holds(transport, queue, 3)
+            await self._wait_for_count(transport, queue, 3)
             async with transport.read(queue) as reader:
-                self._are_the_first([await _take(reader) for _ in range(3)], 3)
+                self._assert_first([await _take(reader) for _ in range(3)], 3)
 
-        await self._holds(transport, queue, 3)
+        await self._wait_for_count(transport, queue, 3)
         async with transport.read(queue) as reader:
             await _take(reader)
             await (await _take(reader)).ack()
-        await self._holds(transport, queue, 2)
+        await self._wait_for_count(transport, queue, 2)
 
     async def test_many_publishes_at_once_with_one_id_all_arrive(
         self, transport: Transport
     ) -> None:
         await asyncio.gather(*(transport.publish(TYPE, Message(b"1", "same")) for _ in range(1500)))
 
-        await self._holds(transport, TYPE, 1500)
+        await self._wait_for_count(transport, TYPE, 1500)
 
     async def test_a_queue_that_was_never_used_is_empty(self, transport: Transport) -> None:
         assert await transport.count("never/used") == 0
 
-    def _are_the_first(self, deliveries: list[Delivery], count: int) -> None:
-        """Or, where no order is kept, as many different ones."""
+    def _assert_first(self, deliveries: list[Delivery], count: int) -> None:
+        """Assert that these are the first `count` tasks, or any `count` if order is not kept."""
         numbers = _numbers(deliveries)
         assert len(numbers) == len(set(numbers)) == count, f"these came: {numbers}"
         if self.keeps_order:
             assert numbers == list(range(count)), f"they came in the order {numbers}"
 
-    async def _arrived(self, got: list[Delivery], count: int) -> None:
+    async def _wait_for_deliveries(self, got: list[Delivery], count: int) -> None:
         await self._until(lambda: len(got) >= count, f"fewer than {count} tasks arrived")
         assert len(got) == count, f"{len(got)} tasks arrived, not {count}"
 
     async def _until(self, condition: Callable[[], bool], failure: str) -> None:
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + self.timeout
         while not condition():
             assert time.monotonic() < deadline, failure
             await asyncio.sleep(0.02)
 
-    async def _holds(self, transport: Transport, queue: str, count: int) -> None:
-        deadline = time.monotonic() + self.patience
+    async def _wait_for_count(self, transport: Transport, queue: str, count: int) -> None:
+        deadline = time.monotonic() + self.timeout
         while (found := await transport.count(queue)) != count:
             assert time.monotonic() < deadline, f"{queue} holds {found} tasks, not {count}"
             await asyncio.sleep(0.02)

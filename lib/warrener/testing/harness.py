@@ -89,9 +89,6 @@ class Harness:
 
     def skip(self, seconds: float) -> None:
         self.store.skip(seconds)
-        for notify in tuple(self.store.on_put):  # or each consumer would wait for its next poll
-            for queue in self._queues:
-                notify(queue)
 
     async def _start(self, worker: Worker[Any], undo: AsyncExitStack) -> None:
         service = WorkerRunner(worker)

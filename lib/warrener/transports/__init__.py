@@ -1,4 +1,4 @@
-"""What carries tasks. The scheme of `REGISTRY_URL` picks one."""
+"""Transports carry tasks to workers. The scheme of `REGISTRY_URL` picks one."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ __all__ = [
 
 Opener = Callable[[str, Env], Source]
 
-# Imported only when used.
+# A transport is imported only when a URL names it.
 _TRANSPORTS: dict[str, Opener | str] = {
     "amqp": "warrener.transports.rabbitmq:RabbitMQ",
     "amqps": "warrener.transports.rabbitmq:RabbitMQ",
@@ -36,7 +36,7 @@ _TRANSPORTS: dict[str, Opener | str] = {
 
 
 def open_transport(env: Env) -> Transport:
-    """It connects when it is first used."""
+    """The transport connects when it is first used."""
     transport = open_source(env, "REGISTRY_URL")
     if not isinstance(transport, Transport):
         raise SettingError(f"{transport.system} has no queues; name it in SOURCE_URL instead")
@@ -47,7 +47,10 @@ def open_source(env: Env, setting: str = "SOURCE_URL") -> Source:
     url = env.require(setting).strip()
     scheme, separator, _ = url.lower().partition("://")
     if scheme not in _TRANSPORTS:
-        _add_installed()
+        from importlib.metadata import entry_points  # slow to import
+
+        for entry in entry_points(group="warrener.transports"):
+            _TRANSPORTS.setdefault(entry.name, entry.value)
     if not separator or scheme not in _TRANSPORTS:
         known = ", ".join(f"{name}://" for name in _TRANSPORTS)
         raise SettingError(f"{setting} must start with one of {known}")
@@ -55,22 +58,15 @@ def open_source(env: Env, setting: str = "SOURCE_URL") -> Source:
 
 
 def register_transport(scheme: str, transport: Opener | str) -> None:
-    """Let URLs of this scheme pick a `Transport` or a `Source`: its class, or "module:Class".
+    """Map a URL scheme to a `Transport` or `Source`, given as a class or as "module:Class".
 
-    This holds for one process. A package does it for all, by an entry point in the group
-    `warrener.transports`.
+    This affects only this process. To register one for every process, give its package an entry
+    point in the group `warrener.transports`.
     """
     if not re.fullmatch(r"[a-z][a-z0-9+.-]*", scheme):
         raise SettingError(f"a scheme is in lower case and has no ://, unlike {scheme!r}")
     if _TRANSPORTS.setdefault(scheme, transport) != transport:
         raise SettingError(f"{scheme}:// already names another transport")
-
-
-def _add_installed() -> None:
-    from importlib.metadata import entry_points
-
-    for entry in entry_points(group="warrener.transports"):
-        _TRANSPORTS.setdefault(entry.name, entry.value)
 
 
 def _load(scheme: str) -> Opener:

@@ -1,60 +1,58 @@
-"""What the runtime asks of a transport."""
+"""The interfaces that a transport implements."""
 
-import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from itertools import count
 from typing import ClassVar, Protocol, runtime_checkable
 
 from warrener.bpmn import BpmnError
 from warrener.errors import QueueFullError, WarrenerError
-from warrener.log import get_logger
 from warrener.protocol import queues
 from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
-from warrener.retry import RECONNECT
+from warrener.retry import retry_forever
 
 
 class Delivery(ABC):
-    """A message lent to this process. It goes back to its queue unless it is acknowledged."""
+    """A received message. It returns to its queue unless it is acknowledged."""
 
     __slots__ = ("message", "redelivered")
 
     message: Message
     redelivered: bool
-    """It was lent before, and came back unsettled."""
+    """True if the message was delivered before and never settled."""
 
     @property
     @abstractmethod
     def held(self) -> bool:
-        """It is still ours to settle: not acknowledged, and not taken back by the broker."""
+        """True until it is acknowledged, or the broker takes it back."""
 
     @abstractmethod
     async def ack(self) -> None:
-        """Remove it from its queue, soon. Does nothing once it is no longer held."""
+        """Remove the message from its queue, if it is still held. The ack may be buffered."""
 
     async def flush(self) -> None:
-        """As `flush` on the consumer or reader that it came from."""
+        """Flush the consumer or reader that this delivery came from."""
         return
 
 
-class Borrower(ABC):
-    @abstractmethod
-    async def flush(self) -> None:
-        """Wait until the broker has every acknowledgement so far, or the link is lost."""
+Deliver = Callable[[Delivery], None]
 
 
-class Reader(Borrower):
+class Reader(ABC):
     """Takes messages from a queue one by one."""
 
     @abstractmethod
     async def take(self) -> Delivery | None:
-        """The next message, or None if there is none."""
+        """Return the next message, or None if the queue is empty."""
+
+    @abstractmethod
+    async def flush(self) -> None:
+        """Wait until the broker has every ack so far, or the connection is lost."""
 
 
-class Consumer(Borrower):
-    """Hands over a queue's messages as they come, and comes back from any outage by itself."""
+class Consumer(ABC):
+    """Delivers a queue's messages as they arrive, and reconnects after an outage."""
 
     reconnects = 0
 
@@ -63,37 +61,42 @@ class Consumer(Borrower):
     def consuming(self) -> bool: ...
 
     @abstractmethod
+    async def flush(self) -> None:
+        """Wait until the broker has every ack so far, or the connection is lost."""
+
+    @abstractmethod
     async def cancel(self) -> None:
-        """Take no more. What was delivered can still be settled."""
+        """Stop receiving. Messages that were already delivered can still be settled."""
 
     @abstractmethod
     async def close(self) -> None:
-        """Send the last acknowledgements, and give back the rest."""
+        """Send the buffered acks, and requeue every unsettled message."""
 
 
 class Source(ABC):
-    """Where a worker takes tasks from. Made with `(url, env)`."""
+    """Where a worker gets its tasks. The constructor takes `(url, env)`."""
 
     system: ClassVar[str]
-    """Its name in traces."""
+    """The platform's name in traces."""
 
     @abstractmethod
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
     ) -> Consumer:
-        """Wait for the broker, then call `deliver` with at most `prefetch` unsettled at once.
+        """Wait until the broker is reachable, then pass each message to `deliver`.
 
-        Of the `exclusive` consumers of a queue only one holds messages at a time.
+        At most `prefetch` deliveries are unsettled at once. Among a queue's `exclusive` consumers,
+        only one holds messages at a time.
         """
 
     @abstractmethod
     async def settle(self, type: str, delivery: Delivery, outcome: Outcome) -> None:
-        """Make the outcome take effect, trying for as long as the delivery is held."""
+        """Apply the outcome, retrying for as long as the delivery is held."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -104,35 +107,35 @@ class Source(ABC):
 
 
 class Transport(Source):
-    """Queues of our own. Its failures are `BrokerError`, `RefusedError` or `SettingError`."""
+    """A source with queues. It raises `BrokerError`, `RefusedError` or `SettingError`."""
 
     @abstractmethod
     async def declare(self, type: str, exchange: str | None = None) -> None:
-        """Make the type's queue unless it exists, and route `exchange` to it."""
+        """Create the type's queue if it is missing, and bind it to `exchange`."""
 
     @abstractmethod
     async def publish(self, queue: str, message: Message, delay: float = 0) -> None:
-        """Return once the broker has stored the message. A missing queue is made."""
+        """Return once the broker has stored the message. A missing queue is created."""
 
     @abstractmethod
     def read(self, queue: str) -> AbstractAsyncContextManager[Reader]:
-        """What is taken and not acknowledged goes back at the end, in its order."""
+        """Open a reader. When it closes, unacknowledged messages are requeued in order."""
 
     @abstractmethod
     async def count(self, queue: str) -> int:
-        """How many messages are ready. A missing queue has none."""
+        """Return the number of ready messages, which is 0 for a missing queue."""
 
     async def broadcast(self, body: bytes) -> None:
-        """Tell all who are listening now. Nothing is kept for others."""
+        """Send a command to every current listener. It is not stored."""
         raise WarrenerError(f"{self.system} cannot carry commands to running workers")
 
-    async def listen(self, hear: Callable[[bytes], None]) -> None:
-        """Pass each broadcast to `hear`, until cancelled. Returns at once if there can be none."""
+    async def listen(self, on_message: Callable[[bytes], None]) -> None:
+        """Pass on each broadcast until cancelled. Without broadcasts, this returns at once."""
         return
 
     @property
     def stalled(self) -> bool:
-        """Messages were published, and the broker has confirmed none for some time."""
+        """True if publishes are pending and the broker has confirmed none for a while."""
         return False
 
     async def settle(self, type: str, delivery: Delivery, outcome: Outcome) -> None:
@@ -144,52 +147,55 @@ class Transport(Source):
             case Stash(message):
                 await self.move(delivery, queues.stash(type), message)
             case Release():
-                # Merely given back, it would look as if its worker had died.
+                # A plain requeue would mark it as redelivered, which counts as a crash.
                 await self.move(delivery, type, delivery.message.with_headers({}))
 
     async def move(self, delivery: Delivery, queue: str, copy: Message, delay: float = 0) -> None:
-        """Replace a delivery by its copy in `queue`."""
+        """Publish `copy` to `queue`, then acknowledge the delivery."""
         if await self.publish_until_confirmed(delivery, queue, copy, delay):
             await delivery.ack()
 
     async def publish_until_confirmed(
         self, delivery: Delivery, queue: str, copy: Message, delay: float = 0
     ) -> bool:
-        """Publish, trying for as long as `delivery` is held. Returns whether that succeeded."""
-        attempts = count(1)
-        while delivery.held:
+        """Publish, retrying while `delivery` is held. Return whether it was published."""
+
+        async def attempt() -> bool:
+            nonlocal delay
+            if not delivery.held:
+                return False
             try:
                 await self.publish(queue, copy, delay)
-            except WarrenerError as error:
-                if isinstance(error, QueueFullError) and not delay and _is_work_queue(queue):
-                    delay = 1  # wait in the broker, where it takes no worker's slot
-                    continue
-                get_logger().warning(
-                    "cannot move a task yet", queue=queue, id=copy.id, reason=str(error)
-                )
-                await asyncio.sleep(RECONNECT.delay_after(next(attempts)))
-            else:
-                return True
-        return False
+            except QueueFullError:
+                if delay or queue.startswith(queues.OWN_PREFIXES):
+                    raise
+                delay = 1  # waiting in a delay queue frees the worker's slot
+                return await attempt()
+            return True
+
+        is_transient = is_any(WarrenerError)
+        return await retry_forever("move a task", attempt, is_transient, queue=queue, id=copy.id)
 
 
 @runtime_checkable
 class Observable(Protocol):
-    """A transport whose workers can be seen and paused."""
+    """A transport that supports inspecting queues and pausing workers."""
 
     async def connect(self) -> None:
         """Raises `BrokerError` while the broker is out of reach."""
 
     async def inspect(self, queue: str) -> tuple[int, int] | None:
-        """How many messages are ready and how many consume them. None if there is no such queue."""
+        """Return the numbers of ready messages and consumers, or None for a missing queue."""
 
     async def count_delayed(self, queue: str) -> int: ...
 
     async def answer(self, body: bytes) -> None:
-        """Tell those who are taking `answers` now. Other workers do not hear it."""
+        """Send a worker's reply to a broadcast. Only `answers` receives it."""
 
-    def answers(self, hear: Callable[[bytes], None]) -> AbstractAsyncContextManager[object]: ...
+    def answers(
+        self, on_message: Callable[[bytes], None]
+    ) -> AbstractAsyncContextManager[object]: ...
 
 
-def _is_work_queue(queue: str) -> bool:
-    return not queue.startswith(queues.OWN_PREFIXES)
+def is_any(*kinds: type[Exception]) -> Callable[[Exception], bool]:
+    return lambda error: isinstance(error, kinds)

@@ -1,4 +1,4 @@
-"""For platforms that are polled for tasks, and lock each one to its taker for a while."""
+"""Shared by platforms where a worker polls for tasks and holds a timed lock on each."""
 
 import asyncio
 from abc import abstractmethod
@@ -11,17 +11,17 @@ from warrener.masking import mask_text
 from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome
 from warrener.retry import retry_forever
-from warrener.transports.base import Consumer, Delivery, Source
+from warrener.transports.base import Consumer, Deliver, Delivery, Source, is_any
 
-PASSING = (BrokerError, SettingError)
-"""Failures that say nothing about the request. Credentials too can be mended from outside."""
+TRANSIENT = (BrokerError, SettingError)
+"""Errors that are worth retrying. They include denied access, which an operator can grant."""
 
-RENEWALS_PER_LOCK = 3  # so that one may fail
-_LEAST_PATIENCE = 5  # seconds for a renewal's answer, however short the lock
+RENEWALS_PER_LOCK = 3  # the lock survives one failed renewal
+_MIN_RENEWAL_TIMEOUT = 5  # seconds
 
 
 class LockedTask(Delivery):
-    """Its lock is renewed from when it is fetched until it is settled."""
+    """A task whose lock is renewed until it is settled."""
 
     def __init__(self, key: str, message: Message, lock_time: float) -> None:
         self.key = key
@@ -29,16 +29,16 @@ class LockedTask(Delivery):
         self.redelivered = False
         self._lock_time = lock_time
         self._held = True
-        self._over = asyncio.Event()
-        self._speaking = asyncio.Lock()  # a renewal that came after the report would undo it
+        self._finished = asyncio.Event()
+        self._request_lock = asyncio.Lock()  # a renewal sent after the report would undo it
 
     @abstractmethod
     async def renew(self) -> None:
-        """Extend the lock. An error that is not `PASSING` means that the task is lost."""
+        """Extend the lock. An error that is not transient means that the task is lost."""
 
     @abstractmethod
     async def report(self, outcome: Outcome) -> None:
-        """Tell the platform. It is called again after a `PASSING` error."""
+        """Send the outcome to the platform. This is retried after a transient error."""
 
     @property
     def held(self) -> bool:
@@ -48,46 +48,46 @@ class LockedTask(Delivery):
         await self.settle(Done())
 
     async def settle(self, outcome: Outcome) -> None:
-        """A report is sent however late: only the platform knows whether it still counts."""
-        async with self._speaking:
+        """Report even if the lock may have expired, since only the platform can tell."""
+        async with self._request_lock:
             if not self._held:
                 return
             self._held = False
         try:
-            await retry_forever("report a task", lambda: self.report(outcome), _may_pass)
+            await retry_forever("report a task", lambda: self.report(outcome), is_any(*TRANSIENT))
         except WarrenerError as error:
             self._warn("the platform did not take a task's outcome", error)
         finally:
-            self._over.set()
+            self._finished.set()
 
-    async def keep(self) -> None:
-        """Returns once the task is settled or lost."""
+    async def keep_locked(self) -> None:
+        """Renew the lock until the task is settled or lost."""
         while True:
             try:
                 async with asyncio.timeout(self._lock_time / RENEWALS_PER_LOCK):
-                    await self._over.wait()
+                    await self._finished.wait()
                     return
             except TimeoutError:
                 await self._renew_if_held()
 
     async def _renew_if_held(self) -> None:
-        # One that hangs must leave time for the next.
-        patience = max(self._lock_time / RENEWALS_PER_LOCK / 2, _LEAST_PATIENCE)
-        async with self._speaking:
+        # A renewal that hangs must time out before the next one is due.
+        timeout = max(self._lock_time / RENEWALS_PER_LOCK / 2, _MIN_RENEWAL_TIMEOUT)
+        async with self._request_lock:
             try:
                 if self._held:
-                    await asyncio.wait_for(self.renew(), patience)
+                    await asyncio.wait_for(self.renew(), timeout)
             except TimeoutError:
                 self._warn("cannot extend a task's lock yet", BrokerError("no answer came"))
-            except PASSING as error:
+            except TRANSIENT as error:
                 self._warn("cannot extend a task's lock yet", error)
             except WarrenerError as error:
                 self._warn("the platform took a task back; its outcome will not count", error)
                 self._held = False
-                self._over.set()
+                self._finished.set()
 
-    def _warn(self, news: str, error: Exception) -> None:
-        get_logger().warning(news, id=self.message.id, reason=str(error))
+    def _warn(self, event: str, error: Exception) -> None:
+        get_logger().warning(event, id=self.message.id, reason=str(error))
 
 
 class LockingSource(Source):
@@ -97,20 +97,20 @@ class LockingSource(Source):
 
 
 Fetch = Callable[[int], Awaitable[Sequence[LockedTask]]]
-"""Waits a while for tasks, and locks at most that many."""
+"""Long-polls for tasks, and locks at most the given number."""
 
 
-class Poller(Consumer):
-    """Fetches only as many tasks as there is room for, so none is kept from another worker."""
+class LockingConsumer(Consumer):
+    """Fetches only as many tasks as it has free slots, leaving the rest to other workers."""
 
-    def __init__(self, fetch: Fetch, deliver: Callable[[Delivery], None], room: int) -> None:
+    def __init__(self, fetch: Fetch, deliver: Deliver, prefetch: int) -> None:
         self._fetch = fetch
         self._deliver = deliver
-        self._room = room
+        self._free_slots = prefetch
         self._tasks: dict[str, LockedTask] = {}
         self._freed = asyncio.Event()
         self._reachable = True
-        self._keeping = Background()
+        self._renewals = Background()
         self._polling = Background()
         self._polling.start(self._poll())
 
@@ -126,45 +126,41 @@ class Poller(Consumer):
 
     async def close(self) -> None:
         await self.cancel()
-        await self._keeping.finish()
+        await self._renewals.finish()
 
     async def _poll(self) -> None:
         while True:
-            while self._room <= 0:
+            while self._free_slots <= 0:
                 self._freed.clear()
                 await self._freed.wait()
             for task in await retry_forever("fetch tasks", self._fetch_once, lambda _: True):
-                # During an outage a lock may lapse, and the task come to us again while it runs.
+                # If a lock expires during an outage, we may fetch a task that is still running.
                 if not ((running := self._tasks.get(task.key)) and running.held):
                     self._tasks[task.key] = task
-                    self._room -= 1
-                    self._keeping.start(self._keep(task))
+                    self._free_slots -= 1
+                    self._renewals.start(self._hold_slot(task))
                     self._deliver(task)
 
     async def _fetch_once(self) -> Sequence[LockedTask]:
         self.reconnects += not self._reachable
-        self._reachable = True  # a long poll that is waiting is consuming
+        self._reachable = True  # a long poll counts as consuming while it waits
         try:
-            return await self._fetch(self._room)
+            return await self._fetch(self._free_slots)
         except Exception:
             self._reachable = False
             raise
 
-    async def _keep(self, task: LockedTask) -> None:
+    async def _hold_slot(self, task: LockedTask) -> None:
         try:
-            await task.keep()
+            await task.keep_locked()
         finally:
             if self._tasks.get(task.key) is task:
                 del self._tasks[task.key]
-            self._room += 1
+            self._free_slots += 1
             self._freed.set()
 
 
-def reportable(text: str, longest: int) -> str:
-    """For a platform's history: no secret, and nothing that PostgreSQL refuses in a text column."""
-    text = mask_text(without_known_secrets(text)[: 2 * longest])
-    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")[:longest]
-
-
-def _may_pass(error: Exception) -> bool:
-    return isinstance(error, PASSING)
+def sanitize(text: str, limit: int) -> str:
+    """Mask secrets, and escape what a platform's PostgreSQL text column would refuse."""
+    text = mask_text(without_known_secrets(text)[: 2 * limit])
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")[:limit]

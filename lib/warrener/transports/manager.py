@@ -1,4 +1,4 @@
-"""One way to run the processes of an engine: Camunda's models, Step Functions' state machines."""
+"""One interface to deploy and run Camunda processes and Step Functions state machines."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping
@@ -12,10 +12,20 @@ import msgspec
 from warrener.env import Env
 from warrener.errors import SettingError, WarrenerError
 
+__all__ = [
+    "Incident",
+    "Instance",
+    "Manager",
+    "NotFoundError",
+    "Process",
+    "UnsupportedError",
+    "open_manager",
+]
+
 State = Literal["running", "suspended", "completed", "failed", "cancelled"]
 Variables = Mapping[str, Any]
 
-# Imported only when used.
+# A manager is imported only when a URL names it.
 _MANAGERS = {
     "camunda": "warrener.transports.camunda.manager:CamundaManager",
     "camundas": "warrener.transports.camunda.manager:CamundaManager",
@@ -37,7 +47,7 @@ class Process(msgspec.Struct, frozen=True):
     name: str
     """What `get` and `start` take: a BPMN process's key, or a state machine's name."""
     id: str
-    """The engine's own: a definition's id, or an ARN."""
+    """The engine's id for it: a definition id or an ARN."""
     version: int | None = None
     source: str | None = None
     """Its BPMN or States Language text. Only `get` fills it in."""
@@ -50,10 +60,10 @@ class Instance(msgspec.Struct, frozen=True):
     process: str
     state: State
     key: str | None = None
-    """The name that its starter gave it."""
+    """The `key` that was passed to `start`."""
     started: datetime | None = None
     output: Any = None
-    """Its variables, or what it ended with. Only `instance` fills in this and `error`."""
+    """Its variables, or its final output. Only `instance` fills in this and `error`."""
     error: str | None = None
 
 
@@ -68,14 +78,14 @@ class Incident(msgspec.Struct, frozen=True):
 
 
 class Manager(ABC):
-    """Made with `(url, env)`; connects when it is first used.
+    """A client of one engine. The constructor takes `(url, env)`, and does not connect.
 
-    Its failures are `NotFoundError`, `UnsupportedError`, `RefusedError` (the engine said no),
-    `BrokerError` (it is unreachable) or `SettingError`. Lists fetch their pages as they are read.
+    Calls raise `NotFoundError`, `UnsupportedError`, `RefusedError` (the engine rejected the
+    request), `BrokerError` (it is unreachable) or `SettingError`. Lists are fetched page by page.
     """
 
     system: ClassVar[str]
-    """The engine's name, for people."""
+    """The engine's name in error messages."""
 
     @abstractmethod
     async def deploy(self, filename: str, source: str) -> list[Process]:
@@ -86,11 +96,11 @@ class Manager(ABC):
 
     @abstractmethod
     def processes(self) -> AsyncIterator[Process]:
-        """The latest version of each."""
+        """List the latest version of each process."""
 
     @abstractmethod
     async def get(self, name: str, version: int | None = None) -> Process:
-        """With its source. Without `version`, the latest."""
+        """Return a process with its source. The default version is the latest."""
 
     @abstractmethod
     async def start(
@@ -117,15 +127,15 @@ class Manager(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
-    # What only some engines have
+    # Only some engines support the following.
 
     async def set_variables(self, id: str, variables: Variables) -> None:
         """Add to or replace the variables of a running instance."""
-        raise self._cannot("set the variables of a running instance")
+        raise self._unsupported("set the variables of a running instance")
 
     async def set_retries(self, task: str, retries: int) -> None:
-        """How many more attempts a task gets."""
-        raise self._cannot("set a task's retries")
+        """Set how many more attempts a task gets."""
+        raise self._unsupported("set a task's retries")
 
     async def publish(
         self,
@@ -136,19 +146,19 @@ class Manager(ABC):
         instance: str | None = None,
         match: Variables | None = None,
     ) -> None:
-        """Give a message to the one instance that waits for it, or start one with it.
+        """Send a message to the instance that waits for it, or start an instance with it.
 
-        `key`, `instance` and `match` (values of its variables) say which instance.
+        `key`, `instance` and `match` (values of its variables) select the instance.
         """
-        raise self._cannot("take messages")
+        raise self._unsupported("take messages")
 
     def incidents(self, instance: str | None = None) -> AsyncIterator[Incident]:
-        """Those that are open."""
-        raise self._cannot("raise incidents")
+        """List the open incidents."""
+        raise self._unsupported("raise incidents")
 
     async def resolve(self, incident: str, retries: int = 1) -> None:
         """Close an incident by giving its task more attempts."""
-        raise self._cannot("raise incidents")
+        raise self._unsupported("raise incidents")
 
     async def __aenter__(self) -> Self:
         return self
@@ -156,7 +166,7 @@ class Manager(ABC):
     async def __aexit__(self, *_error: object) -> None:
         await self.close()
 
-    def _cannot(self, what: str) -> UnsupportedError:
+    def _unsupported(self, what: str) -> UnsupportedError:
         return UnsupportedError(f"{self.system} does not {what}")
 
 

@@ -1,4 +1,4 @@
-"""What all that speaks to AWS shares: its URLs, its settings and its errors."""
+"""The AWS client, with the URLs, settings and errors that all services share."""
 
 import asyncio
 import re
@@ -14,15 +14,15 @@ from warrener.extras import needing
 with needing("aws"):
     from aiobotocore.config import AioConfig
     from aiobotocore.session import AioSession
-    from aiohttp import ClientError as LinkError
+    from aiohttp import ClientError as HttpError
     from botocore import exceptions as boto
     from botocore.parsers import ResponseParserError
 
 T = TypeVar("T")
 
 _READ_TIMEOUT = 75  # seconds; the longest polls wait 60
-_FAILURES = (boto.ClientError, boto.BotoCoreError, ResponseParserError, LinkError, OSError)
-_BUSY = re.compile(
+_FAILURES = (boto.ClientError, boto.BotoCoreError, ResponseParserError, HttpError, OSError)
+_TRANSIENT = re.compile(
     "Throttl|TooManyRequests|OverLimit|LimitExceeded|Timeout|DeletedRecently|Expired"
 )
 _DENIED = re.compile(
@@ -89,9 +89,8 @@ class Aws:
             client = self._client or await self._open()
             reply: dict[str, Any] = await getattr(client, operation)(**parameters)
         except _FAILURES as error:
-            raise _ours(
-                error, f"{self._service} {operation}", parameters.get("taskToken")
-            ) from None
+            token = parameters.get("taskToken")
+            raise _translate(error, f"{self._service} {operation}", token) from None
         return reply
 
     async def each(self, operation: str, key: str, /, **parameters: Any) -> AsyncIterator[Any]:
@@ -127,7 +126,8 @@ class Aws:
         return AioSession(profile=setting("AWS_PROFILE")).create_client(
             self._service,
             region_name=self._region,
-            endpoint_url=setting("AWS_ENDPOINT_URL") and self._endpoint(),
+            endpoint_url=setting("AWS_ENDPOINT_URL")
+            and self._env.url("AWS_ENDPOINT_URL", ("http", "https")),
             aws_access_key_id=setting("AWS_ACCESS_KEY_ID"),
             aws_secret_access_key=setting("AWS_SECRET_ACCESS_KEY"),
             aws_session_token=setting("AWS_SESSION_TOKEN"),
@@ -139,12 +139,9 @@ class Aws:
             ),
         )
 
-    def _endpoint(self) -> str:
-        return self._env.url("AWS_ENDPOINT_URL", ("http", "https"))
-
 
 async def unless(call: Awaitable[T], *codes: str) -> T | None:
-    """The call's answer, or None if it fails with one of these codes."""
+    """Return the call's result, or None if it fails with one of these codes."""
     try:
         return await call
     except AwsError as error:
@@ -153,23 +150,23 @@ async def unless(call: Awaitable[T], *codes: str) -> T | None:
         return None
 
 
-def error_for(code: str, message: str, by_aws: bool) -> AwsError:
-    """AWS blames the sender for throttling and for permissions too, so the code decides."""
-    if by_aws or _BUSY.search(code):
+def error_for(code: str, message: str, server_fault: bool) -> AwsError:
+    """Classify an error by its code, as AWS marks even throttling as the sender's fault."""
+    if server_fault or _TRANSIENT.search(code):
         return AwsUnavailableError(message, code)
     return (AwsDeniedError if _DENIED.search(code) else AwsRefusedError)(message, code)
 
 
-def _ours(error: Exception, doing: str, token: str | None) -> AwsError:
-    def quoted(text: str) -> str:
-        """A task's token lets anyone end the task, and errors reach the log."""
+def _translate(error: Exception, call: str, token: str | None) -> AwsError:
+    def redact(text: str) -> str:
+        """Hide the task token: errors are logged, and the token lets anyone end the task."""
         return (text.replace(token, "[token]") if token else text)[:500]
 
     match error:
         case boto.ClientError(response=reply):
             detail = reply.get("Error", {})
             code = detail.get("QueryErrorCode") or detail.get("Code") or ""
-            message = f"{doing} failed: {code}: {quoted(detail.get('Message') or '')}"
+            message = f"{call} failed: {code}: {redact(detail.get('Message') or '')}"
             return error_for(code, message, reply["ResponseMetadata"]["HTTPStatusCode"] >= 500)
         case boto.NoRegionError():
             return AwsDeniedError("AWS needs a region. Put it in the URL, or set AWS_REGION.")
@@ -178,5 +175,5 @@ def _ours(error: Exception, doing: str, token: str | None) -> AwsError:
                 f"{error}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
             )
         case boto.ParamValidationError():
-            return AwsRefusedError(f"{doing} was not sent: {quoted(str(error))}")
-    return AwsUnavailableError(f"{doing} failed: {str(error) or type(error).__name__}")
+            return AwsRefusedError(f"{call} was not sent: {redact(str(error))}")
+    return AwsUnavailableError(f"{call} failed: {str(error) or type(error).__name__}")

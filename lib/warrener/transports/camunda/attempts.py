@@ -1,4 +1,4 @@
-"""A task's attempts. The engine keeps `retries`; the rest we keep in its `errorDetails`."""
+"""Counts a task's attempts. The engine stores `retries`, and we put the rest in `errorDetails`."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from warrener.protocol.message import ATTEMPT, FAILURES, MAX_ATTEMPTS
 from warrener.protocol.outcome import Retry
 from warrener.retry import RetryPolicy
 
-_MARK = "warrener: "
+_PREFIX = "warrener: "
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -19,28 +19,28 @@ class Attempts(msgspec.Struct, frozen=True):
     next: Count = 1
     failures: Count = 0
     limit: Count = 0
-    """Set by a person, through `retries`. With 0, the worker's own policy applies."""
+    """The limit that an operator set through `retries`. With 0, the worker's policy applies."""
     retries: int | None = None
-    """What we told the engine."""
+    """The `retries` that we last sent to the engine."""
 
     @classmethod
-    def of(cls, task: dict[str, Any]) -> "Attempts":
+    def from_task(cls, task: dict[str, Any]) -> "Attempts":
         line = (task.get("errorDetails") or "").partition("\n")[0]
         try:
-            ours = msgspec.json.decode(line.removeprefix(_MARK), type=cls)
+            stored = msgspec.json.decode(line.removeprefix(_PREFIX), type=cls)
         except msgspec.DecodeError:
-            ours = cls()
+            stored = cls()
         retries = task.get("retries")
-        if retries is None or retries == ours.retries:
-            return ours
-        return cls(ours.next, 0, max(retries, 0), retries)  # someone set it, so that many remain
+        if retries is None or retries == stored.retries:
+            return stored
+        return cls(stored.next, 0, max(retries, 0), retries)  # an operator changed `retries`
 
-    def before(self, retry: Retry) -> "Attempts":
-        """A failure under no limit leaves `retries` as it is, and above 0, which is an incident."""
+    def for_retry(self, retry: Retry) -> "Attempts":
+        """A retry with no limit leaves `retries` unchanged, but never 0, which is an incident."""
         retries = retry.attempts_left or self.retries or RetryPolicy().attempts
         return Attempts(retry.message.attempt, retry.message.number(FAILURES), self.limit, retries)
 
-    def spent(self) -> "Attempts":
+    def exhausted(self) -> "Attempts":
         return Attempts(self.next + 1, retries=0)
 
     def headers(self) -> dict[str, int]:
@@ -48,4 +48,4 @@ class Attempts(msgspec.Struct, frozen=True):
         return {header: count for header, count in counts.items() if count}
 
     def line(self) -> str:
-        return _MARK + msgspec.json.encode(self).decode()
+        return _PREFIX + msgspec.json.encode(self).decode()

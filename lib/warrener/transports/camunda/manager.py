@@ -41,11 +41,11 @@ class CamundaManager(Manager):
         if not filename.endswith(_MODELS):
             raise RefusedError(f"Camunda reads only files named *{' or *'.join(_MODELS)}")
         fields = {"deployment-name": filename, "enable-duplicate-filtering": "true"}
-        made = await self._rest.upload(
+        deployment = await self._rest.upload(
             "deployment", "create", filename=filename, text=source, fields=fields
         )
         # The answer to an unchanged file names the earlier deployment, but not its processes.
-        found = self._rest.each("process-definition", deploymentId=made["id"], **_by("key"))
+        found = self._rest.each("process-definition", deploymentId=deployment["id"], **_by("key"))
         return [_process(each) async for each in found]
 
     async def processes(self) -> AsyncIterator[Process]:
@@ -80,7 +80,7 @@ class CamundaManager(Manager):
 
     async def instance(self, id: str) -> Instance:
         instance = _instance(await self._rest.get("history", "process-instance", id))
-        # With its own id as the execution's, the local variables of its branches are left out.
+        # Filtering on the instance's own execution leaves out the local variables of branches.
         query = {"processInstanceId": id, "executionIdIn": id, "deserializeValues": "false"}
         rows = self._rest.each("history", "variable-instance", **query, **_by("variableName"))
         output = read({row["name"]: row async for row in rows})

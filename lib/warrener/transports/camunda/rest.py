@@ -16,7 +16,7 @@ from warrener.transports.manager import NotFoundError
 with needing("camunda"):
     import aiohttp
 
-_TIMEOUT = 60  # seconds; a completion waits for all that the process does next
+_TIMEOUT = 60  # seconds; completing a task also runs the process up to its next wait state
 _PAGE = 200
 _CONFLICTS = (1, 10_000)  # the engine's codes for an optimistic lock's failure, and a deadlock
 
@@ -54,10 +54,10 @@ class Rest:
         self._session: aiohttp.ClientSession | None = None
 
     async def get(self, *path: str, **query: Any) -> Any:
-        return await self.request("GET", *path, params=_given(query))
+        return await self.request("GET", *path, params=_without_none(query))
 
     async def post(self, *path: str, wait: float = 0, **body: Any) -> Any:
-        return await self.request("POST", *path, wait=wait, json=_given(body))
+        return await self.request("POST", *path, wait=wait, json=_without_none(body))
 
     async def each(self, *path: str, **query: Any) -> AsyncIterator[Any]:
         """The items of a list, over all its pages."""
@@ -76,9 +76,9 @@ class Rest:
         return await self.request("POST", *path, data=form)
 
     async def request(self, method: str, *path: str, wait: float = 0, **options: Any) -> Any:
-        """Each part of `path` is one segment, whatever it holds."""
-        if odd := [part for part in path if "/" in part or not part.strip(".")]:
-            raise NotFoundError(f"{odd[0]!r:.80} is not an id")
+        """Each part of `path` is escaped as one URL segment."""
+        if invalid := [part for part in path if "/" in part or not part.strip(".")]:
+            raise NotFoundError(f"{invalid[0]!r:.80} is not an id")
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 headers=self._headers,
@@ -90,24 +90,24 @@ class Rest:
         try:
             async with self._session.request(
                 method, url, timeout=timeout, allow_redirects=False, **options
-            ) as answer:
-                body = await answer.read()
+            ) as response:
+                body = await response.read()
         except (aiohttp.ClientError, OSError) as error:
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise BrokerError(f"cannot reach the engine at {self._base}: {cause}") from None
-        if answer.status >= HTTPStatus.MULTIPLE_CHOICES:
-            raise self._explain(answer.status, body)
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise self._error_for(response.status, body)
         try:
             return msgspec.json.decode(body) if body else None
         except msgspec.DecodeError:
-            raise self._not_an_engine(answer.status) from None
+            raise self._not_an_engine(response.status) from None
 
     async def close(self) -> None:
         if self._session is not None:
             session, self._session = self._session, None
             await session.close()
 
-    def _explain(self, status: int, body: bytes) -> WarrenerError:
+    def _error_for(self, status: int, body: bytes) -> WarrenerError:
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return SettingError(
                 f"the engine at {self._base} answered {status}. "
@@ -118,7 +118,7 @@ class Rest:
             return busy
         try:
             fault = msgspec.json.decode(body, type=_Fault)
-        except msgspec.DecodeError:  # so it is a proxy's answer, or the servlet container's
+        except msgspec.DecodeError:  # a proxy or the servlet container answered
             if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
                 return RefusedError(f"the request is too large for {self._base}")
             return busy if status >= 500 else self._not_an_engine(status)
@@ -134,7 +134,7 @@ class Rest:
         )
 
 
-def _given(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 

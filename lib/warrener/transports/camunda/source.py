@@ -1,9 +1,8 @@
-"""Takes a worker's tasks from an engine: its type is a topic."""
+"""Fetches external tasks from an engine. The worker's type is the topic."""
 
 import asyncio
 import os
 import socket
-from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -12,13 +11,13 @@ from warrener.env import Env
 from warrener.errors import RefusedError, SettingError
 from warrener.protocol.message import new_id
 from warrener.retry import retry_forever
-from warrener.transports.base import Consumer, Delivery
+from warrener.transports.base import Consumer, Deliver
 from warrener.transports.camunda.rest import Rest, names_in
 from warrener.transports.camunda.task import ExternalTask, milliseconds
-from warrener.transports.locks import LockingSource, Poller
+from warrener.transports.locks import LockingConsumer, LockingSource
 from warrener.transports.manager import NotFoundError
 
-_LONGEST_POLL = 1800  # seconds; the engine's limit
+_MAX_POLL_TIME = 1800  # seconds; the engine's limit
 
 
 class Camunda(LockingSource):
@@ -29,8 +28,8 @@ class Camunda(LockingSource):
         self._topic = env.get("CAMUNDA_TOPIC")
         self._lock_time = env.number("CAMUNDA_LOCK_TIME", 50, minimum=1)
         self._poll_time = env.number("CAMUNDA_POLL_TIME", 20, minimum=0)
-        if self._poll_time > _LONGEST_POLL:
-            raise SettingError(f"CAMUNDA_POLL_TIME must be at most {_LONGEST_POLL} seconds.")
+        if self._poll_time > _MAX_POLL_TIME:
+            raise SettingError(f"CAMUNDA_POLL_TIME must be at most {_MAX_POLL_TIME} seconds.")
         self._poll_interval = env.number("CAMUNDA_POLL_INTERVAL", 0.5, minimum=0.01)
         self._batch = env.integer("CAMUNDA_MAX_TASKS", 100, minimum=1)
         filters = {
@@ -41,14 +40,14 @@ class Camunda(LockingSource):
             "variables": names_in(env, "CAMUNDA_VARIABLES"),
         }
         self._filters = {name: value for name, value in filters.items() if value}
-        # The engine tells lock holders apart by this alone, and containers share names and pids.
+        # The engine identifies a lock's owner by this id, and containers may share host and pid.
         self._worker_id = f"{socket.gethostname()[:64]}-{os.getpid()}-{new_id()[:12]}"
         self._versions: dict[str, int] = {}
 
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
@@ -59,13 +58,13 @@ class Camunda(LockingSource):
             await retry_forever("reach the engine", check)
         except (NotFoundError, RefusedError) as error:
             raise SettingError(f"check the path in SOURCE_URL: {error}") from None
-        return Poller(partial(self._fetch, topic), deliver, prefetch)
+        return LockingConsumer(partial(self._fetch, topic), deliver, prefetch)
 
     async def close(self) -> None:
         await self._rest.close()
 
-    async def _fetch(self, topic: str, room: int) -> list[ExternalTask]:
-        began = monotonic()
+    async def _fetch(self, topic: str, limit: int) -> list[ExternalTask]:
+        started = monotonic()
         subscription = self._filters | {
             "topicName": topic,
             "lockDuration": milliseconds(self._lock_time),
@@ -76,13 +75,13 @@ class Camunda(LockingSource):
             "fetchAndLock",
             wait=self._poll_time,
             workerId=self._worker_id,
-            maxTasks=min(room, self._batch),
+            maxTasks=min(limit, self._batch),
             usePriority=True,
             asyncResponseTimeout=milliseconds(self._poll_time) or None,
             topics=[subscription],
         )
         if not tasks:
-            await asyncio.sleep(max(began + self._poll_interval - monotonic(), 0))
+            await asyncio.sleep(max(started + self._poll_interval - monotonic(), 0))
         return [
             ExternalTask(self._rest, task, await self._version(task), self._lock_time)
             for task in tasks

@@ -14,11 +14,11 @@ from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
 from warrener.transports.camunda import variables
 from warrener.transports.camunda.attempts import Attempts
 from warrener.transports.camunda.rest import Rest
-from warrener.transports.locks import LockedTask, reportable
+from warrener.transports.locks import LockedTask, sanitize
 
-_LONGEST_MESSAGE = 666  # what the engine keeps
-_LONGEST_BPMN_MESSAGE = 2000  # it may become a String variable, of 4,000 UTF-16 units
-_LONGEST_TRACEBACK = 6000
+_MAX_MESSAGE = 666  # what the engine keeps
+_MAX_BPMN_MESSAGE = 2000  # it may become a String variable, of 4,000 UTF-16 units
+_MAX_TRACEBACK = 6000
 
 _HEADERS = {
     routes.ACTIVITY: "activityId",
@@ -37,7 +37,7 @@ class ExternalTask(LockedTask):
     def __init__(self, rest: Rest, task: dict[str, Any], version: int, lock_time: float) -> None:
         self._rest = rest
         self._worker_id = task["workerId"]
-        self._attempts = Attempts.of(task)
+        self._attempts = Attempts.from_task(task)
         properties = task.get("extensionProperties") or {}
         headers = {name: text for name, text in properties.items() if "warrener-" not in name}
         headers |= {name: task[key] for name, key in _HEADERS.items() if task.get(key) is not None}
@@ -48,49 +48,50 @@ class ExternalTask(LockedTask):
     async def renew(self) -> None:
         duration = milliseconds(self._lock_time)
         try:
-            await self._tell("extendLock", newDuration=duration)
-        except RefusedError:  # it has expired; this works unless another worker has it
-            await self._tell("lock", lockDuration=duration)
+            await self._send("extendLock", newDuration=duration)
+        except RefusedError:  # the lock expired; locking again works unless another worker has it
+            await self._send("lock", lockDuration=duration)
 
     async def report(self, outcome: Outcome) -> None:
         match outcome:
             case Done(value):
-                await self._conclude("complete", value)
+                await self._complete("complete", value)
             case Stash(error=BpmnError() as error):
-                text = reportable(str(error.message), _LONGEST_BPMN_MESSAGE)
-                said = {"errorCode": str(error.code), "errorMessage": text}
-                await self._conclude("bpmnError", error.variables, **said)
+                text = sanitize(str(error.message), _MAX_BPMN_MESSAGE)
+                fields = {"errorCode": str(error.code), "errorMessage": text}
+                await self._complete("bpmnError", error.variables, **fields)
             case Stash(message, error):
-                await self._fail(self._attempts.spent(), message.headers[REASON], error)
+                await self._fail(self._attempts.exhausted(), message.headers[REASON], error)
             case Retry(delay=delay, error=error):
                 reason = "".join(traceback.format_exception_only(error)).strip()
-                await self._fail(self._attempts.before(outcome), reason, error, delay)
+                await self._fail(self._attempts.for_retry(outcome), reason, error, delay)
             case Release():
                 await self.renew()  # `unlock` checks no owner, so first prove that it is ours
                 await self._rest.request("POST", "external-task", self.key, "unlock")
 
-    async def _conclude(self, action: str, value: Any, **fields: Any) -> None:
+    async def _complete(self, action: str, value: Any, **fields: Any) -> None:
         try:
-            await self._tell(action, variables=variables.write(value), **fields)
+            await self._send(action, variables=variables.write(value), **fields)
         except (InvalidTaskError, RefusedError) as error:
-            # The handler has run, so it must not run again unasked. If the refusal was because
-            # the lock is another's, this is refused too.
-            await self._fail(self._attempts.spent(), f"the result was not taken: {error}", error)
+            # The handler has already run, so raise an incident rather than run it again. If another
+            # worker holds the lock, the engine refuses this too.
+            reason = f"the result was not taken: {error}"
+            await self._fail(self._attempts.exhausted(), reason, error)
 
     async def _fail(
         self, attempts: Attempts, reason: str, error: BaseException, delay: float = 0
     ) -> None:
-        whole = without_known_secrets("".join(traceback.format_exception(error)))
-        trace = whole[-_LONGEST_TRACEBACK:]  # only now, or half a secret could be left
-        await self._tell(
+        full_trace = without_known_secrets("".join(traceback.format_exception(error)))
+        trace = full_trace[-_MAX_TRACEBACK:]  # cutting before masking could leave half a secret
+        await self._send(
             "failure",
-            errorMessage=reportable(reason, _LONGEST_MESSAGE),
-            errorDetails=f"{attempts.line()}\n{reportable(trace, 2 * _LONGEST_TRACEBACK)}",
+            errorMessage=sanitize(reason, _MAX_MESSAGE),
+            errorDetails=f"{attempts.line()}\n{sanitize(trace, 2 * _MAX_TRACEBACK)}",
             retries=attempts.retries,
             retryTimeout=milliseconds(delay),
         )
 
-    async def _tell(self, action: str, **fields: Any) -> None:
+    async def _send(self, action: str, **fields: Any) -> None:
         await self._rest.post("external-task", self.key, action, workerId=self._worker_id, **fields)
 
 

@@ -14,13 +14,13 @@ from warrener.bpmn import Variable
 from warrener.errors import InvalidTaskError
 from warrener.protocol import payloads
 
-_LONGEST_STRING = 4000  # UTF-16 units; the engine's column
+_MAX_STRING = 4000  # UTF-16 units; the engine's column
 
 _from_json: payloads.Decoder[Any] = payloads.Decoder()
 
 
 def read(variables: Mapping[str, Any] | None) -> dict[str, Any]:
-    """As JSON's own types, which is what a worker would get from any other platform."""
+    """Convert variables to JSON types, as a worker would get from any other platform."""
     return {name: _plain(variable) for name, variable in (variables or {}).items()}
 
 
@@ -41,7 +41,7 @@ def _plain(variable: Mapping[str, Any]) -> Any:
     if kind == "file":  # the engine sends no content
         return {"filename": info.get("filename"), "mimetype": info.get("mimeType")}
     if isinstance(value, str):
-        with suppress(ValueError, InvalidTaskError):  # then the worker's own type decides
+        with suppress(ValueError, InvalidTaskError):  # on failure, the worker gets the text
             if kind == "date":
                 return datetime.fromisoformat(value).isoformat()
             if kind == "json" or info.get("serializationDataFormat") == "application/json":
@@ -90,9 +90,9 @@ def _typed(value: Any) -> Variable:
             raise InvalidTaskError("a Long has 64 bits; return the number as text")
         case float():
             return Variable(plain, "Double")
-        case str() if len(plain.encode("utf-16-le")) // 2 > _LONGEST_STRING:
+        case str() if len(plain.encode("utf-16-le")) // 2 > _MAX_STRING:
             raise InvalidTaskError(
-                f"a String has at most {_LONGEST_STRING:,} characters; return bytes or a list"
+                f"a String has at most {_MAX_STRING:,} characters; return bytes or a list"
             )
         case str():
             return Variable(plain, "String")

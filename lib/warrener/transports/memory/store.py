@@ -1,10 +1,10 @@
-"""The queues, as one SQLite table."""
+"""The queues, in SQLite. The `borrower` column names the reader that holds a message."""
 
+import asyncio
 import fcntl
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,24 +36,47 @@ CREATE TABLE IF NOT EXISTS notices (
     body BLOB NOT NULL
 );
 """
+_BROADCAST_TTL = 10  # seconds
 _READY = "FROM messages WHERE borrower IS NULL AND queue = ? AND due <= ?"
+_DELAYED = "FROM messages WHERE borrower IS NULL AND queue = ? AND due > ?"
 
 
-class Loan(NamedTuple):
+class Claim(NamedTuple):
     due: float
     number: int
     redelivered: bool
     message: Message
 
 
+class Watcher:
+    """Wakes a task when the store changes, from any thread of this process."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.changed = asyncio.Event()
+        self.loop = asyncio.get_running_loop()
+
+    async def wait(self, timeout: float | None) -> bool:
+        """Return whether a change came before the timeout."""
+        try:
+            async with asyncio.timeout(timeout):
+                return await self.changed.wait()
+        except TimeoutError:
+            return False
+        finally:
+            self.changed.clear()
+
+
 class Store:
     def __init__(self, path: Path | None) -> None:
-        self.on_put: set[Callable[[str], None]] = set()
-        # Each borrower locks a file here. A lock dies with its process, and frees its loans.
+        self.is_file = path is not None
+        """If true, other processes can change the store, and only polling notices that."""
+        self.watchers: set[Watcher] = set()
+        # Each reader locks a file here. The lock is freed if its process dies.
         self._locks = path and path.with_name(f"{path.name}.borrowers")
         if self._locks:
             self._locks.mkdir(parents=True, exist_ok=True)
-        self._turn = threading.Lock()
+        self._db_lock = threading.Lock()
         self._db = sqlite3.connect(
             path or ":memory:", isolation_level=None, check_same_thread=False
         )
@@ -68,90 +91,106 @@ class Store:
             msgspec.msgpack.encode(message.headers),
             message.body,
         )
-        for notify in tuple(self.on_put):
-            notify(queue)
+        self.notify(queue)
+
+    def notify(self, name: str | None = None) -> None:
+        """Wake the watchers of a queue or a topic, or all of them."""
+        for watcher in tuple(self.watchers):
+            if name in (None, watcher.name) and not watcher.loop.is_closed():
+                watcher.loop.call_soon_threadsafe(watcher.changed.set)
+
+    def next_due(self, queue: str, after: float) -> float | None:
+        """Return the seconds until a delayed message is next due, or None if there is none."""
+        [(due,)] = self.run(f"SELECT min(due) {_DELAYED}", queue, after)
+        return None if due is None else due - time.time()
+
+    def broadcast(self, topic: str, body: bytes) -> None:
+        now = time.time()
+        self.run("DELETE FROM notices WHERE posted < ?", now - _BROADCAST_TTL)
+        self.run("INSERT INTO notices (topic, posted, body) VALUES (?, ?, ?)", topic, now, body)
+        self.notify(topic)
 
     def count(self, queue: str) -> int:
         return int(self.run(f"SELECT count(*) {_READY}", queue, time.time())[0][0])
 
     def count_delayed(self, queue: str) -> int:
-        waiting = "SELECT count(*) FROM messages WHERE borrower IS NULL AND queue = ? AND due > ?"
-        return int(self.run(waiting, queue, time.time())[0][0])
+        return int(self.run(f"SELECT count(*) {_DELAYED}", queue, time.time())[0][0])
 
     def skip(self, seconds: float) -> None:
-        """Let time pass for every message that is waiting."""
+        """Make every message due `seconds` earlier."""
         self.run("UPDATE messages SET due = due - ?", seconds)
+        self.notify()
 
     def unfinished(self) -> list[tuple[str, float]]:
-        """Each queue that has messages, lent or not, and the seconds until the first is due."""
+        """List each queue with unacknowledged messages, and the seconds until its first is due."""
         return self.run("SELECT queue, min(due) - ? FROM messages GROUP BY queue", time.time())
 
-    def enrol(self, cleanup: ExitStack) -> str:
-        """Name a new borrower. What it holds goes back when `cleanup` closes."""
-        borrower = new_id()
+    def add_reader(self, cleanup: ExitStack) -> str:
+        """Return an id for a new reader. Its messages are requeued when `cleanup` closes."""
+        reader = new_id()
         if self._locks:
-            lock = self._locks / borrower
+            lock = self._locks / reader
             fcntl.flock(cleanup.enter_context(lock.open("w")), fcntl.LOCK_EX)
             cleanup.callback(lock.unlink, missing_ok=True)
-        cleanup.callback(self._take_back, borrower)
-        return borrower
+        cleanup.callback(self._requeue, reader)
+        return reader
 
-    def add_consumer(self, borrower: str, queue: str) -> None:
-        self.run("INSERT INTO consumers VALUES (?, ?)", borrower, queue)
+    def add_consumer(self, reader: str, queue: str) -> None:
+        self.run("INSERT INTO consumers VALUES (?, ?)", reader, queue)
 
-    def remove_consumer(self, borrower: str) -> None:
-        self.run("DELETE FROM consumers WHERE borrower = ?", borrower)
+    def remove_consumer(self, reader: str) -> None:
+        self.run("DELETE FROM consumers WHERE borrower = ?", reader)
 
     def count_consumers(self, queue: str) -> int:
         listed = self.run("SELECT borrower FROM consumers WHERE queue = ?", queue)
-        return sum(not self._bury_if_dead(borrower) for (borrower,) in listed)
+        return sum(not self._remove_if_dead(reader) for (reader,) in listed)
 
-    def lend(self, queue: str, borrower: str, most: int, exclusive: bool) -> list[Loan]:
+    def claim(self, queue: str, reader: str, limit: int, exclusive: bool) -> list[Claim]:
         rows = self.run(
             "UPDATE messages SET borrower = ?, times_lent = times_lent + 1 "
             f"WHERE number IN (SELECT number {_READY} ORDER BY due, number LIMIT ?) "
             "AND NOT (? AND EXISTS (SELECT 1 FROM messages "
             "WHERE borrower > '' AND borrower != ?1 AND queue = ?2)) "
             "RETURNING due, number, times_lent, id, headers, body",
-            borrower,
+            reader,
             queue,
             time.time(),
-            most,
+            limit,
             exclusive,
         )
         return sorted(
-            Loan(due, number, times_lent > 1, Message(body, id, msgspec.msgpack.decode(headers)))
-            for due, number, times_lent, id, headers, body in rows
+            Claim(due, number, deliveries > 1, Message(body, id, msgspec.msgpack.decode(headers)))
+            for due, number, deliveries, id, headers, body in rows
         )
 
     def remove(self, number: int) -> None:
         self.run("DELETE FROM messages WHERE number = ?", number)
 
-    def take_back_from_the_dead(self) -> None:
+    def requeue_orphans(self) -> None:
         if not self._locks:
             return
-        for (borrower,) in self.run("SELECT DISTINCT borrower FROM messages WHERE borrower > ''"):
-            self._bury_if_dead(borrower)
+        for (reader,) in self.run("SELECT DISTINCT borrower FROM messages WHERE borrower > ''"):
+            self._remove_if_dead(reader)
 
-    def _bury_if_dead(self, borrower: str) -> bool:
+    def _remove_if_dead(self, reader: str) -> bool:
         if not self._locks:
             return False
-        with (self._locks / borrower).open("a") as lock:
+        with (self._locks / reader).open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return False
-            self._take_back(borrower)
-            self.remove_consumer(borrower)
-            (self._locks / borrower).unlink(missing_ok=True)
+            self._requeue(reader)
+            self.remove_consumer(reader)
+            (self._locks / reader).unlink(missing_ok=True)
         return True
 
-    def _take_back(self, borrower: str) -> None:
-        self.run("UPDATE messages SET borrower = NULL WHERE borrower = ?", borrower)
+    def _requeue(self, reader: str) -> None:
+        self.run("UPDATE messages SET borrower = NULL WHERE borrower = ?", reader)
 
     def run(self, statement: str, *values: object) -> list[Any]:
         try:
-            with self._turn:
+            with self._db_lock:
                 return self._db.execute(statement, values).fetchall()
         except sqlite3.OperationalError as error:
             raise BrokerError(f"the queue file failed: {error}") from error

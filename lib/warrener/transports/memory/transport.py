@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
 from functools import cache
@@ -11,11 +12,11 @@ from warrener._util.background import Background
 from warrener.env import Env
 from warrener.errors import BrokerError, SettingError
 from warrener.protocol.message import Message
-from warrener.transports.base import Consumer, Delivery, Reader, Transport
-from warrener.transports.memory.board import Board
-from warrener.transports.memory.store import Loan, Store
+from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport
+from warrener.transports.memory.store import Claim, Store, Watcher
 
-_POLL_INTERVAL = 0.02  # seconds; finds delayed tasks, and those from other processes
+# Seconds. Only a file is polled, since other processes can change it.
+_QUEUE_POLL, _BROADCAST_POLL = 0.02, 0.1
 
 
 class Memory(Transport):
@@ -23,7 +24,6 @@ class Memory(Transport):
 
     def __init__(self, url: str, env: Env) -> None:
         self.store = _store_at(url.partition("://")[2])
-        self._board = Board(self.store)
 
     async def declare(self, type: str, exchange: str | None = None) -> None:
         """Every queue exists."""
@@ -34,7 +34,7 @@ class Memory(Transport):
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
@@ -43,19 +43,19 @@ class Memory(Transport):
 
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
-        self.store.take_back_from_the_dead()
+        self.store.requeue_orphans()
         reader = _Reader(self.store, queue)
         try:
             yield reader
         finally:
-            reader.give_back()
+            reader.release()
 
     async def count(self, queue: str) -> int:
-        self.store.take_back_from_the_dead()
+        self.store.requeue_orphans()
         return self.store.count(queue)
 
     async def connect(self) -> None:
-        """The store is always at hand."""
+        """There is nothing to connect to."""
 
     async def inspect(self, queue: str) -> tuple[int, int]:
         return await self.count(queue), self.store.count_consumers(queue)
@@ -64,20 +64,43 @@ class Memory(Transport):
         return self.store.count_delayed(queue)
 
     async def broadcast(self, body: bytes) -> None:
-        self._board.post("commands", body)
+        self.store.broadcast("commands", body)
 
-    async def listen(self, hear: Callable[[bytes], None]) -> None:
-        async with self._board.watched("commands", hear):
+    async def listen(self, on_message: Callable[[bytes], None]) -> None:
+        async with _subscribe(self.store, "commands", on_message):
             await asyncio.Event().wait()
 
     async def answer(self, body: bytes) -> None:
-        self._board.post("answers", body)
+        self.store.broadcast("answers", body)
 
-    def answers(self, hear: Callable[[bytes], None]) -> AbstractAsyncContextManager[object]:
-        return self._board.watched("answers", hear)
+    def answers(self, on_message: Callable[[bytes], None]) -> AbstractAsyncContextManager[object]:
+        return _subscribe(self.store, "answers", on_message)
 
     async def close(self) -> None:
         """The store stays, for the next transport with this URL."""
+
+
+@asynccontextmanager
+async def _subscribe(
+    store: Store, topic: str, on_message: Callable[[bytes], None]
+) -> AsyncIterator[None]:
+    async def receive(latest: int) -> None:
+        newer = "SELECT number, body FROM notices WHERE number > ? AND topic = ? ORDER BY number"
+        while True:
+            with suppress(BrokerError):
+                for number, body in store.run(newer, latest, topic):
+                    latest = number
+                    on_message(body)
+            await watcher.wait(_BROADCAST_POLL if store.is_file else None)
+
+    receiving, watcher = Background(), Watcher(topic)
+    receiving.start(receive(store.run("SELECT coalesce(max(number), 0) FROM notices")[0][0]))
+    store.watchers.add(watcher)
+    try:
+        yield
+    finally:
+        store.watchers.discard(watcher)
+        await receiving.finish()
 
 
 @cache
@@ -95,11 +118,11 @@ class _Reader(Reader):
         self._store = store
         self._queue = queue
         self._cleanup = ExitStack()
-        self._name = store.enrol(self._cleanup)
+        self._id = store.add_reader(self._cleanup)
 
     async def take(self) -> Delivery | None:
         await asyncio.sleep(0)
-        return next(iter(self._borrow(1)), None)
+        return next(iter(self._claim(1)), None)
 
     async def flush(self) -> None:
         """An acknowledgement takes effect at once."""
@@ -107,77 +130,70 @@ class _Reader(Reader):
     def acknowledge(self, number: int) -> None:
         self._store.remove(number)
         self.held.remove(number)
+        if not self.held:  # an exclusive consumer may be waiting for this
+            self._store.notify(self._queue)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self.held.clear()
         self._cleanup.close()
+        self._store.notify(self._queue)
 
-    def _borrow(self, most: int) -> list[Delivery]:
-        loans = self._store.lend(self._queue, self._name, most, self._exclusive)
-        self.held.update(loan.number for loan in loans)
-        return [_Delivery(self, loan) for loan in loans]
+    def _claim(self, limit: int) -> list[Delivery]:
+        claims = self._store.claim(self._queue, self._id, limit, self._exclusive)
+        self.held.update(claim.number for claim in claims)
+        return [_Delivery(self, claim) for claim in claims]
 
 
 class _Consumer(_Reader, Consumer):
     def __init__(
-        self,
-        store: Store,
-        queue: str,
-        deliver: Callable[[Delivery], None],
-        prefetch: int,
-        exclusive: bool,
+        self, store: Store, queue: str, deliver: Deliver, prefetch: int, exclusive: bool
     ) -> None:
         super().__init__(store, queue, exclusive)
-        store.add_consumer(self._name, queue)
-        self._loop = asyncio.get_running_loop()
-        self._changed = asyncio.Event()
-        self._polling = Background()
-        self._polling.start(self._poll(deliver, prefetch))
-        store.on_put.add(self._on_put)
+        store.add_consumer(self._id, queue)
+        self._watcher = Watcher(queue)
+        store.watchers.add(self._watcher)
+        self._receiving = Background()
+        self._receiving.start(self._receive(deliver, prefetch))
 
     @property
     def consuming(self) -> bool:
-        return bool(self._polling)
+        return bool(self._receiving)
 
     def acknowledge(self, number: int) -> None:
         super().acknowledge(number)
-        self._changed.set()
+        self._watcher.changed.set()
 
     async def cancel(self) -> None:
-        self._store.on_put.discard(self._on_put)
-        await self._polling.finish()
-        self._store.remove_consumer(self._name)
+        self._store.watchers.discard(self._watcher)
+        await self._receiving.finish()
+        self._store.remove_consumer(self._id)
 
     async def close(self) -> None:
         await self.cancel()
-        self.give_back()
+        self.release()
 
-    def _on_put(self, queue: str) -> None:
-        if queue == self._queue:
-            self._loop.call_soon_threadsafe(self._changed.set)
-
-    async def _poll(self, deliver: Callable[[Delivery], None], prefetch: int) -> None:
+    async def _receive(self, deliver: Deliver, prefetch: int) -> None:
         while True:
-            self._changed.clear()
+            now = time.time()
+            timeout: float | None = _QUEUE_POLL
             with suppress(BrokerError):
-                for delivery in self._borrow(prefetch - len(self.held)):
+                for delivery in self._claim(prefetch - len(self.held)):
                     deliver(delivery)
-            try:
-                async with asyncio.timeout(_POLL_INTERVAL):
-                    await self._changed.wait()
-            except TimeoutError:
+                if not self._store.is_file:
+                    timeout = self._store.next_due(self._queue, after=now)
+            if not await self._watcher.wait(timeout):
                 with suppress(BrokerError):
-                    self._store.take_back_from_the_dead()
+                    self._store.requeue_orphans()
 
 
 class _Delivery(Delivery):
     __slots__ = ("_number", "_reader")
 
-    def __init__(self, reader: _Reader, loan: Loan) -> None:
-        self.message = loan.message
-        self.redelivered = loan.redelivered
+    def __init__(self, reader: _Reader, claim: Claim) -> None:
+        self.message = claim.message
+        self.redelivered = claim.redelivered
         self._reader = reader
-        self._number = loan.number
+        self._number = claim.number
 
     @property
     def held(self) -> bool:

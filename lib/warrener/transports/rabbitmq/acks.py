@@ -6,11 +6,11 @@ from typing import NamedTuple
 class Ack(NamedTuple):
     tag: int
     multiple: bool
-    """It also covers every earlier tag."""
+    """If true, the ack also covers every earlier tag."""
 
 
 class AckLedger:
-    """Joins acks. A joined ack never reaches past a delivery that is still unfinished."""
+    """Batches acks. A multiple ack never covers a delivery that is still unfinished."""
 
     def __init__(self) -> None:
         self.unfinished: dict[int, None] = {}  # oldest first
@@ -24,9 +24,9 @@ class AckLedger:
         self.finished.append(tag)
 
     def take_acks(self) -> list[Ack]:
-        """Acks for all that has finished, to be sent in this order."""
+        """Return the acks for the finished deliveries, in the order to send them."""
         finished, self.finished = self.finished, []
         oldest = next(iter(self.unfinished), float("inf"))
         run = [tag for tag in finished if tag < oldest]
-        joined = [Ack(max(run), multiple=True)] if run else []
-        return joined + [Ack(tag, multiple=False) for tag in finished if tag > oldest]
+        batched = [Ack(max(run), multiple=True)] if run else []
+        return batched + [Ack(tag, multiple=False) for tag in finished if tag > oldest]

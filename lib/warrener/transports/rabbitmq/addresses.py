@@ -14,7 +14,7 @@ _HOW_TO_ESCAPE = (
 
 
 def parse_addresses(setting: str) -> list[URL]:
-    """Several are separated by commas. No message quotes the setting: it holds a password."""
+    """Parse comma-separated URLs. Errors never quote the setting, as it holds a password."""
     return [_parse(text.strip()) for text in re.split(r"(?i),(?=\s*amqps?://)", setting)]
 
 

@@ -1,7 +1,7 @@
-"""Our entries in pamqp's tables: the one place where we reach past a public call.
+"""Tolerant codecs, patched into pamqp's private tables.
 
-pamqp raises on a timestamp in microseconds or an id that is not UTF-8. That ends the connection,
-and does so again at every redelivery, before we ever see the message.
+pamqp raises on a timestamp in microseconds or an id that is not UTF-8. That closes the connection
+before we see the message, and it happens again at every redelivery.
 """
 
 import struct
@@ -22,7 +22,7 @@ def register() -> None:
 
 def _read_short_text(data: bytes) -> tuple[int, str]:
     end = data[0] + 1
-    # Escaped, not replaced, so that two binary ids stay two.
+    # Escaping keeps two different binary ids distinct, which replacing would not.
     return end, data[1:end].decode("utf-8", "backslashreplace")
 
 
@@ -50,24 +50,24 @@ def _read_table(data: bytes) -> tuple[int, dict[str, Any]]:
 
 def write_table(table: dict[str, Any] | None) -> bytes:
     fields = [encode.short_string(name) + _write(value) for name, value in (table or {}).items()]
-    return sized(b"".join(fields))
+    return length_prefixed(b"".join(fields))
 
 
 def _write(value: Any) -> bytes:
-    """Whatever was read can be written back: pamqp rounds floats and refuses bytes."""
+    """Encode any value that can be decoded. pamqp alone rounds floats and refuses bytes."""
     match value:
         case str():
-            return b"S" + sized(value.encode())
+            return b"S" + length_prefixed(value.encode())
         case bytes():
-            return b"S" + sized(value)
+            return b"S" + length_prefixed(value)
         case float():
             return b"d" + encode.double(value)
         case dict():
             return b"F" + write_table(value)
         case list():
-            return b"A" + sized(b"".join(map(_write, value)))
+            return b"A" + length_prefixed(b"".join(map(_write, value)))
     return encode.encode_table_value(value)
 
 
-def sized(data: bytes) -> bytes:
+def length_prefixed(data: bytes) -> bytes:
     return _LENGTH.pack(len(data)) + data

@@ -7,30 +7,25 @@ from aiormq.exceptions import ChannelAccessRefused, ChannelLockedResource, Chann
 
 from warrener.errors import BrokerError, RefusedError
 from warrener.protocol import queues
-from warrener.transports.rabbitmq.link import Link
+from warrener.transports.rabbitmq.connection import Connection
 
-# Listing a stash counts as delivery, and RabbitMQ 4 discards after 20. Version 3 has no word
-# for "unlimited", so this stands for it on both.
+# Listing a stash counts as a delivery, and RabbitMQ 4 discards a message after 20. Version 3 has no
+# setting for "unlimited", so we use the largest number on both.
 _NO_DELIVERY_LIMIT = 2**31 - 1
-_REPLY_QUEUE_LIFE = 600_000  # milliseconds after its caller has gone
+_REPLY_QUEUE_TTL = 600_000  # milliseconds after its caller has gone
 _LOCK_POLL = 2  # seconds
-_HANDOVER = 0.5  # seconds for the broker to put back what the last owner held
+_HANDOVER = 0.5  # seconds for the broker to requeue what the last owner held
 
 
 class Topology:
-    def __init__(self, link: Link, quorum: bool) -> None:
-        self._link = link
+    def __init__(self, connection: Connection, quorum: bool) -> None:
+        self._connection = connection
         self._quorum = quorum
 
-    async def count(self, queue: str) -> int | None:
-        """None if there is no such queue."""
-        found = await self.inspect(queue)
-        return None if found is None else found[0]
-
     async def inspect(self, queue: str) -> tuple[int, int] | None:
-        """Its ready messages and its consumers."""
+        """Return the numbers of ready messages and consumers, or None for a missing queue."""
         try:
-            async with self._link.throwaway_channel() as channel:
+            async with self._connection.temporary_channel() as channel:
                 found = await channel.queue_declare(queue, passive=True)
                 return found.message_count or 0, found.consumer_count or 0
         except BrokerError as error:
@@ -40,19 +35,20 @@ class Topology:
 
     async def declare(self, queue: str) -> None:
         try:
-            if await self.count(queue) is None:
-                async with self._link.throwaway_channel() as channel:
-                    await channel.queue_declare(queue, durable=True, arguments=self._of(queue))
+            if await self.inspect(queue) is None:
+                arguments = self._arguments(queue)
+                async with self._connection.temporary_channel() as channel:
+                    await channel.queue_declare(queue, durable=True, arguments=arguments)
         except BrokerError as error:
             if isinstance(error.__cause__, ChannelAccessRefused):
                 raise RefusedError(f"cannot declare {queue!r}: {error.__cause__}") from error
             raise
 
     async def lock(self, queue: str) -> None:
-        """Wait until this connection owns `queue`. It does so for as long as it lasts."""
+        """Wait until this connection owns `queue`. It keeps it until the connection closes."""
         while True:
             try:
-                async with self._link.throwaway_channel() as channel:
+                async with self._connection.temporary_channel() as channel:
                     await channel.queue_declare(queue, exclusive=True, auto_delete=False)
             except BrokerError as error:
                 if not isinstance(error.__cause__, ChannelLockedResource):
@@ -63,23 +59,23 @@ class Topology:
 
     async def bind(self, queue: str, exchange: str) -> None:
         try:
-            async with self._link.throwaway_channel() as channel:
+            async with self._connection.temporary_channel() as channel:
                 await channel.queue_bind(queue, exchange, routing_key=queue)
         except BrokerError as error:
             if not isinstance(error.__cause__, ChannelNotFoundEntity):
                 raise
-            async with self._link.throwaway_channel() as channel:
+            async with self._connection.temporary_channel() as channel:
                 await channel.exchange_declare(exchange, exchange_type="direct", durable=True)
                 await channel.queue_bind(queue, exchange, routing_key=queue)
 
-    def _of(self, queue: str) -> dict[str, Any]:
+    def _arguments(self, queue: str) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         if self._quorum:
             arguments = {"x-queue-type": "quorum", "x-delivery-limit": _NO_DELIVERY_LIMIT}
         elif queue.startswith(queues.OWN_PREFIXES):
             arguments = {"x-queue-type": "classic"}  # whatever the virtual host's default
         if queue.startswith(queues.REPLY_PREFIX):
-            arguments["x-expires"] = _REPLY_QUEUE_LIFE
+            arguments["x-expires"] = _REPLY_QUEUE_TTL
         if wait := queues.parse_delay(queue):
             type, seconds = wait
             arguments |= {

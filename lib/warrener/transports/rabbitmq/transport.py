@@ -7,18 +7,18 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from warrener.env import Env
 from warrener.protocol import queues
 from warrener.protocol.message import DUE, Message
-from warrener.transports.base import Consumer, Delivery, Reader, Transport
+from warrener.transports.base import Consumer, Deliver, Reader, Transport
 from warrener.transports.rabbitmq import codec
 from warrener.transports.rabbitmq.addresses import parse_addresses
-from warrener.transports.rabbitmq.delays import DelayCounter, WorkConsumer, first_wait
-from warrener.transports.rabbitmq.inbox import Inbox, QueueReader
-from warrener.transports.rabbitmq.link import Link
+from warrener.transports.rabbitmq.broadcast import Broadcast
+from warrener.transports.rabbitmq.connection import Connection
+from warrener.transports.rabbitmq.consumer_channel import ConsumerChannel, QueueReader
+from warrener.transports.rabbitmq.delays import DelayCounter, WorkConsumer, route_delayed
 from warrener.transports.rabbitmq.publisher import Publisher
-from warrener.transports.rabbitmq.radio import Radio
 from warrener.transports.rabbitmq.subscription import Subscription
 from warrener.transports.rabbitmq.topology import Topology
 
-_READER_WINDOW = 256
+_READER_PREFETCH = 256
 
 codec.register()
 
@@ -29,10 +29,10 @@ class RabbitMQ(Transport):
     def __init__(self, url: str, env: Env) -> None:
         addresses = parse_addresses(url)
         quorum = env.choice("QUEUE_TYPE", ("classic", "quorum"), "classic") == "quorum"
-        self._consuming, self._publishing = Link(addresses), Link(addresses)
+        self._consuming, self._publishing = Connection(addresses), Connection(addresses)
         self._topology = Topology(self._consuming, quorum)
         self._publisher = Publisher(self._publishing, Topology(self._publishing, quorum))
-        self._radio = Radio(self._consuming, addresses)
+        self._broadcast = Broadcast(self._consuming, addresses)
         self._delays = DelayCounter(self._topology)
 
     @property
@@ -46,7 +46,7 @@ class RabbitMQ(Transport):
 
     async def publish(self, queue: str, message: Message, delay: float = 0) -> None:
         if delay > 0:
-            queue, message = first_wait(queue, message, delay)
+            queue, message = route_delayed(queue, message, delay)
         elif DUE in message.headers:
             message = message.with_headers({DUE: None})
         await self._publisher.publish(queue, message)
@@ -54,7 +54,7 @@ class RabbitMQ(Transport):
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
@@ -78,18 +78,18 @@ class RabbitMQ(Transport):
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
         await self._topology.declare(queue)
-        channel = await self._consuming.channel()
-        inbox = Inbox(channel, self._consuming.socket_of(channel), _READER_WINDOW)
+        channel = ConsumerChannel(*await self._consuming.channel_and_socket(), _READER_PREFETCH)
         try:
-            yield QueueReader(inbox, queue)
+            yield QueueReader(channel, queue)
         finally:
-            await inbox.close()
+            await channel.close()
 
     async def count(self, queue: str) -> int:
-        return await self._topology.count(queue) or 0
+        ready, _ = await self._topology.inspect(queue) or (0, 0)
+        return ready
 
     async def connect(self) -> None:
-        async with self._consuming.throwaway_channel():
+        async with self._consuming.temporary_channel():
             pass
 
     async def inspect(self, queue: str) -> tuple[int, int] | None:
@@ -99,17 +99,18 @@ class RabbitMQ(Transport):
         return await self._delays.count(queue)
 
     async def broadcast(self, body: bytes) -> None:
-        await self._radio.send("commands", body)
+        await self._broadcast.send("commands", body)
 
-    async def listen(self, hear: Callable[[bytes], None]) -> None:
-        await self._radio.stay_tuned("commands", hear)
+    async def listen(self, on_message: Callable[[bytes], None]) -> None:
+        await self._broadcast.listen("commands", on_message)
 
     async def answer(self, body: bytes) -> None:
-        await self._radio.send("answers", body)
+        await self._broadcast.send("answers", body)
 
-    def answers(self, hear: Callable[[bytes], None]) -> AbstractAsyncContextManager[object]:
-        return self._radio.tuned("answers", hear)
+    def answers(self, on_message: Callable[[bytes], None]) -> AbstractAsyncContextManager[object]:
+        return self._broadcast.subscribe("answers", on_message)
 
     async def close(self) -> None:
         await self._publisher.close()
-        await asyncio.gather(self._consuming.close(), self._publishing.close(), self._radio.close())
+        connections = self._consuming, self._publishing, self._broadcast
+        await asyncio.gather(*(each.close() for each in connections))

@@ -1,4 +1,4 @@
-"""A `Message` to AMQP properties and back."""
+"""Converts between a `Message` and AMQP properties."""
 
 import re
 import struct
@@ -10,12 +10,12 @@ from pamqp.commands import Basic
 from pamqp.header import ContentHeader
 
 from warrener.protocol.message import ID, MAX_ID_LENGTH, Message, new_id
-from warrener.transports.rabbitmq.codec import sized, write_table
+from warrener.transports.rabbitmq.codec import length_prefixed, write_table
 
 _JSON = "application/json"
 _PERSISTENT = 2
-# `expiration` would make a copy vanish, and another account's `user_id` has it refused.
-_CARRIED_TEXTS = (
+# Copies omit `expiration`, which would expire them, and `user_id`, which may get them refused.
+_COPIED_PROPERTIES = (
     "content_type",
     "content_encoding",
     "correlation_id",
@@ -23,8 +23,8 @@ _CARRIED_TEXTS = (
     "message_type",
     "app_id",
 )
-# With a death record a copy is dropped as a cycle; with CC it is sent to others again.
-_BROKERS_HEADERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-", "x-acquired-")
+# The broker drops a copy with death headers as a cycle, and routes one with CC to others again.
+_BROKER_HEADERS = ("x-death", "x-first-death-", "x-last-death-", "x-delivery-", "x-acquired-")
 _ROUTING_HEADERS = ("CC", "BCC")
 _ROOM_FOR_PROPERTIES = 3000  # the other properties, and the death record that a delay adds
 _CLASS_AND_SIZE = struct.Struct(">HxxQ")
@@ -39,12 +39,12 @@ _PLAIN = re.compile(
 )
 
 
-def body_size_in(header: bytes) -> int:
+def read_body_size(header: bytes) -> int:
     return int.from_bytes(header[4:12])
 
 
 def read_message(header: bytes, body: bytes) -> Message:
-    """From the payload of a content header frame."""
+    """Decode a message from its body and the payload of its content header frame."""
     if plain := _PLAIN.fullmatch(header, _CLASS_AND_SIZE.size):
         return Message(body, plain[1].decode())
     return to_message(read_properties(header), body)
@@ -67,36 +67,30 @@ def to_message(properties: Basic.Properties, body: bytes) -> Message:
 
 
 def write_header(message: Message, message_id: str, frame_size: int) -> bytes:
-    """The payload of a content header frame."""
+    """Encode the payload of a content header frame."""
     start = _CLASS_AND_SIZE.pack(Basic.frame_id, len(message.body))
     id = message.id or new_id()
     if not message.headers and message.properties is None:
-        table = sized(_ID_FIELD + sized(id.encode()))
-        return b"%b%b%b%c%c%b" % (
-            start,
-            _PLAIN_START,
-            table,
-            _PERSISTENT,
-            len(message_id),
-            message_id.encode(),
-        )
+        table = length_prefixed(_ID_FIELD + length_prefixed(id.encode()))
+        fields = start, _PLAIN_START, table, _PERSISTENT, len(message_id), message_id.encode()
+        return b"%b%b%b%c%c%b" % fields
     headers = {ID: id} | _fitting_headers(message, frame_size - _ROOM_FOR_PROPERTIES)
     properties = Basic.Properties(
         _JSON, headers=headers, delivery_mode=_PERSISTENT, message_id=message_id
     )
     if isinstance(original := message.properties, Basic.Properties):
         properties.priority, properties.timestamp = original.priority, original.timestamp
-        for name in _CARRIED_TEXTS:
+        for name in _COPIED_PROPERTIES:
             text = getattr(original, name)
             setattr(properties, name, text if text and len(text.encode()) < 256 else None)
     return start + properties.marshal()
 
 
 def _fitting_headers(message: Message, room: int) -> dict[str, Any]:
-    """Ours, then the producer's. Headers that overflow one frame would close the connection."""
+    """Keep the headers that fit in a frame, ours first. Overflow would close the connection."""
     kept = {}
     for name in sorted(message.headers, key=lambda name: not name.startswith("warrener-")):
-        if name.startswith(_BROKERS_HEADERS) or name in _ROUTING_HEADERS:
+        if name.startswith(_BROKER_HEADERS) or name in _ROUTING_HEADERS:
             continue
         try:
             size = len(write_table({name: message.headers[name]}))

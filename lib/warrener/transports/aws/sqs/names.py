@@ -1,12 +1,12 @@
-"""Our queues' names in the 80 letters, digits, `-` and `_` that SQS and Step Functions allow.
+"""Maps our queue names to the 80 letters, digits, `-` and `_` that AWS allows.
 
-Queued tasks are found by these names, so the rule never changes.
+Queued tasks are found by these names, so the mapping must never change.
 """
 
 import re
 from hashlib import sha256
 
-_LONGEST = 80
+_MAX_LENGTH = 80
 _PLAIN = re.compile(r"\w+([-/]\w+)*", re.ASCII)
 
 
@@ -14,7 +14,7 @@ def aws_name(name: str, prefix: str = "") -> str:
     """`billing/invoices` is `billing--invoices`. Where that could clash, a digest is added."""
     whole = f"{prefix}/{name}" if prefix else name
     readable = re.sub(r"[^\w-]", "_", whole.replace("/", "--"), flags=re.ASCII)
-    if _PLAIN.fullmatch(whole) and len(readable) <= _LONGEST:
+    if _PLAIN.fullmatch(whole) and len(readable) <= _MAX_LENGTH:
         return readable
     ending = "---" + sha256(whole.encode()).hexdigest()[:16]
-    return readable[: _LONGEST - len(ending)] + ending
+    return readable[: _MAX_LENGTH - len(ending)] + ending

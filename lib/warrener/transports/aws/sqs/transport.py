@@ -1,6 +1,6 @@
-"""Our queues, as standard SQS queues."""
+"""The SQS transport. It uses standard queues, not FIFO ones."""
 
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 
 from warrener.env import Env
@@ -10,15 +10,15 @@ from warrener.protocol import queues
 from warrener.protocol.message import Message
 from warrener.retry import retry_forever
 from warrener.transports.aws.client import Aws, AwsError, AwsUrl, unless
-from warrener.transports.aws.sqs.batches import FULL
-from warrener.transports.aws.sqs.inbox import Inbox, Loan, QueueReader
+from warrener.transports.aws.sqs.batcher import BATCH_SIZE
+from warrener.transports.aws.sqs.consumer import ReplyConsumer, SqsConsumer
+from warrener.transports.aws.sqs.leases import Leases, QueueReader, SqsDelivery
 from warrener.transports.aws.sqs.names import aws_name
-from warrener.transports.aws.sqs.poller import Poller, ReplyPoller
 from warrener.transports.aws.sqs.queue import MISSING, Queue
-from warrener.transports.aws.sqs.wire import LONGEST_DELAY, to_entry
-from warrener.transports.base import Consumer, Delivery, Reader, Transport
+from warrener.transports.aws.sqs.wire import MAX_SQS_DELAY, to_entry
+from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport
 
-_QUEUES_KEPT = 1000  # each client that awaits results has a queue of its own
+_MAX_CACHED_QUEUES = 1000  # each client that awaits results has a queue of its own
 
 
 class SQS(Transport):
@@ -38,14 +38,14 @@ class SQS(Transport):
             raise RefusedError(f"{name} would be a FIFO queue; Warrener uses standard queues only")
         if name not in self._queues:
             queue = Queue(self._aws, aws_name(name, self.address.path), not _is_reply(name))
-            if _is_reply(name) and len(self._queues) >= _QUEUES_KEPT:
+            if _is_reply(name) and len(self._queues) >= _MAX_CACHED_QUEUES:
                 return queue
             self._queues[name] = queue
         return self._queues[name]
 
     async def declare(self, type: str, exchange: str | None = None) -> None:
         """SQS has no exchanges: producers send to the queue itself."""
-        await self.queue(type).url(make=True)
+        await self.queue(type).url(create=True)
 
     async def publish(self, queue: str, message: Message, delay: float = 0) -> None:
         try:
@@ -53,7 +53,7 @@ class SQS(Transport):
         except AwsError as error:
             if error.code not in MISSING:
                 raise
-            if not _is_reply(queue):  # else its client has gone, and nobody wants the result
+            if not _is_reply(queue):  # a missing reply queue means that its client has gone
                 raise BrokerError(f"the queue {queue} is not there yet: {error}") from None
 
     async def publish_until_confirmed(
@@ -63,21 +63,21 @@ class SQS(Transport):
         try:
             to_entry(copy, delay)
         except TooLargeError as error:
-            assert isinstance(delivery, Loan)
+            assert isinstance(delivery, SqsDelivery)
             get_logger().error(
                 "cannot move a task; it stays in its queue",
-                queue=delivery.inbox.queue.name,
+                queue=delivery.leases.queue.name,
                 id=copy.id,
                 reason=str(error),
             )
-            await delivery.give_back(LONGEST_DELAY)
+            await delivery.requeue(MAX_SQS_DELAY)
             return False
         return await super().publish_until_confirmed(delivery, queue, copy, delay)
 
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
@@ -85,17 +85,17 @@ class SQS(Transport):
         if exclusive or type.startswith(queues.turns("")):
             raise SettingError("SQS keeps no order, so a worker with order_by cannot run on it")
         await retry_forever("reach SQS", lambda: self.declare(type))
-        poller = ReplyPoller if _is_reply(type) else Poller
-        return poller(self.queue(type), deliver, prefetch, lease=self.lease, wait=self.wait)
+        consumer = ReplyConsumer if _is_reply(type) else SqsConsumer
+        return consumer(self.queue(type), deliver, prefetch, lease=self.lease, wait=self.wait)
 
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
-        inbox = Inbox(self.queue(queue), self.lease)
+        leases = Leases(self.queue(queue), self.lease)
         try:
-            # A suspect that was borrowed in vain would have a death counted against it.
-            yield QueueReader(inbox, 1 if queue.startswith(queues.suspects("")) else FULL)
+            # Suspects are read singly, since one that is received and not run counts as a crash.
+            yield QueueReader(leases, 1 if queue.startswith(queues.suspects("")) else BATCH_SIZE)
         finally:
-            await inbox.close()
+            await leases.close()
 
     async def count(self, queue: str) -> int:
         ready = "ApproximateNumberOfMessages"

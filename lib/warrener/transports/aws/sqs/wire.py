@@ -19,19 +19,19 @@ from warrener.protocol.message import DUE, ID, MAX_DELAY, MAX_ID_LENGTH, Message
 
 MAX_SIZE = 2**20  # of a message, and of a batch
 MAX_NEW_SIZE = 1_000_000  # leaves room for what the stash adds
-LONGEST_DELAY = 900
+MAX_SQS_DELAY = 900
 
 _HEADERS = "warrener-headers"  # all in one, as SQS allows only ten attributes
 _ENCODING = "warrener-encoding"
-_RECEIVED = "sqs"  # as `properties`, it marks the copies of what a queue has held
+_RECEIVED = "sqs"  # as `properties`, this marks a message that came from a queue
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _read_headers: payloads.Decoder[dict[str, Any]] = payloads.Decoder(dict[str, Any])
 
 
-class Arrival(NamedTuple):
+class Received(NamedTuple):
     message: Message
-    early_by: float
-    """Seconds that are left of a delay longer than SQS's own."""
+    remaining_delay: float
+    """Seconds that remain of a delay longer than SQS allows."""
 
 
 def to_entry(message: Message, delay: float) -> tuple[dict[str, Any], int]:
@@ -41,15 +41,15 @@ def to_entry(message: Message, delay: float) -> tuple[dict[str, Any], int]:
         attributes[ID] = _NOT_XML.sub("\ufffd", message.id)
     if message.headers:
         attributes[_HEADERS] = json.dumps(dict(message.headers), separators=(",", ":"), default=str)
-    if delay > LONGEST_DELAY:
+    if delay > MAX_SQS_DELAY:
         attributes[DUE] = str(math.ceil((time.time() + delay) * 1000))
     body = message.body.decode(errors="surrogateescape")
     if not body or _NOT_XML.search(body):
-        # SQS refuses an empty body, and base64 ignores a line's end.
+        # SQS refuses an empty body, so we send a newline, which base64 decodes to nothing.
         attributes[_ENCODING], body = "base64", base64.b64encode(message.body).decode() or "\n"
     limit = MAX_SIZE if message.properties == _RECEIVED else MAX_NEW_SIZE
     if message.properties == _RECEIVED and _size(body, attributes) > limit:
-        # Another producer filled it to the brim, and a retry or the stash adds to it.
+        # Another producer's message can be at the limit before a retry or the stash adds headers.
         attributes[_ENCODING] = "zlib+base85"
         body = base64.b85encode(zlib.compress(message.body)).decode()
     if (size := _size(body, attributes)) > limit:
@@ -59,7 +59,7 @@ def to_entry(message: Message, delay: float) -> tuple[dict[str, Any], int]:
         )
     entry = {
         "MessageBody": body,
-        "DelaySeconds": min(math.ceil(delay), LONGEST_DELAY),
+        "DelaySeconds": min(math.ceil(delay), MAX_SQS_DELAY),
         "MessageAttributes": {
             name: {"DataType": "String", "StringValue": value} for name, value in attributes.items()
         },
@@ -67,17 +67,17 @@ def to_entry(message: Message, delay: float) -> tuple[dict[str, Any], int]:
     return entry, size
 
 
-def from_text(body: str, attributes: Mapping[str, str]) -> Arrival:
-    """Any producer can set the attributes, so one that makes no sense is passed over."""
+def decode_message(body: str, attributes: Mapping[str, str]) -> Received:
+    """Decode a message. Any producer can set the attributes, so invalid ones are ignored."""
     headers: dict[str, Any] = dict(attributes)
     id = headers.pop(ID, "")[:MAX_ID_LENGTH] or None
     data = _decode(body, headers.pop(_ENCODING, None))
-    early_by = 0.0
+    remaining_delay = 0.0
     with suppress(ValueError, OverflowError):
-        early_by = min(max(int(headers.pop(DUE, 0)) / 1000 - time.time(), 0), MAX_DELAY)
+        remaining_delay = min(max(int(headers.pop(DUE, 0)) / 1000 - time.time(), 0), MAX_DELAY)
     with suppress(InvalidTaskError):
         headers |= _read_headers(headers.pop(_HEADERS, "{}").encode())
-    return Arrival(Message(data, id, headers, _RECEIVED), early_by)
+    return Received(Message(data, id, headers, _RECEIVED), remaining_delay)
 
 
 def _decode(body: str, encoding: str | None) -> bytes:

@@ -11,15 +11,8 @@ from warrener.errors import RefusedError
 from warrener.protocol.message import new_id
 from warrener.transports.aws.client import AwsError
 from warrener.transports.aws.stepfunctions.source import StepFunctions
-from warrener.transports.aws.stepfunctions.token import json_of
-from warrener.transports.manager import (
-    Instance,
-    Manager,
-    NotFoundError,
-    Process,
-    State,
-    Variables,
-)
+from warrener.transports.aws.stepfunctions.task import to_json
+from warrener.transports.manager import Instance, Manager, NotFoundError, Process, State, Variables
 
 _STATES: dict[str, State] = {
     "RUNNING": "running",
@@ -37,7 +30,7 @@ class StepFunctionsManager(Manager):
     def __init__(self, url: str, env: Env) -> None:
         self._aws = StepFunctions(url, env).aws
         self._env = env
-        self._arns: dict[str, str] = {}  # AWS's list lags, and is throttled long before starts are
+        self._arns: dict[str, str] = {}  # cached, since AWS's listing lags and is soon throttled
 
     async def deploy(self, filename: str, source: str) -> list[Process]:
         name = PurePath(filename).name.partition(".")[0]
@@ -84,7 +77,7 @@ class StepFunctionsManager(Manager):
             "start_execution",
             stateMachineArn=await self._arn(name, version),
             name=key,
-            input=json_of(dict(variables or {}), "the input"),
+            input=to_json(dict(variables or {}), "the input"),
         )
         return Instance(started["executionArn"], name, "running", key, started["startDate"])
 

@@ -1,7 +1,6 @@
-"""Where a worker meets a state machine. The state's `Retry` and `Catch` own the retries."""
+"""Takes tasks from state machines. The state's `Retry` and `Catch` decide on retries."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 
 from warrener._util.background import Background
@@ -11,18 +10,17 @@ from warrener.log import get_logger
 from warrener.protocol import queues
 from warrener.protocol.message import REASON, STASHED_AT
 from warrener.retry import retry_forever
-from warrener.transports import locks
 from warrener.transports.aws.client import Aws
-from warrener.transports.aws.sqs.inbox import Loan
+from warrener.transports.aws.sqs.consumer import SqsConsumer
+from warrener.transports.aws.sqs.leases import SqsDelivery
 from warrener.transports.aws.sqs.names import aws_name
-from warrener.transports.aws.sqs.poller import Poller
 from warrener.transports.aws.sqs.transport import SQS
-from warrener.transports.aws.stepfunctions import activities
-from warrener.transports.aws.stepfunctions.callbacks import Callback
-from warrener.transports.base import Consumer, Delivery
+from warrener.transports.aws.stepfunctions.task import ActivityTask, CallbackTask, task_message
+from warrener.transports.base import Consumer, Deliver
+from warrener.transports.locks import LockingConsumer, LockingSource
 
 
-class StepFunctions(locks.LockingSource):
+class StepFunctions(LockingSource):
     system = "aws_stepfunctions"
 
     def __init__(self, url: str, env: Env) -> None:
@@ -32,54 +30,60 @@ class StepFunctions(locks.LockingSource):
         self._heartbeat = address.options.number("heartbeat", 20, minimum=0.1)
         self._prefix = address.path
         self.aws = Aws("stepfunctions", env, address.region)
-        self._chores = Background()
+        self._background = Background()
 
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
     ) -> Consumer:
-        if self._via == "activity":
-            return await self._poll_activity(type, deliver, prefetch)
-        return await self._poll_queue(type, deliver, prefetch)
+        if self._via == "sqs":
+            return await self._poll_queue(type, deliver, prefetch)
+        find = partial(self._find_or_create_activity, aws_name(type, self._prefix))
+        arn = await retry_forever("reach Step Functions", find)
+        return LockingConsumer(lambda _limit: self._fetch_activity_task(arn), deliver, prefetch)
 
     async def close(self) -> None:
-        await self._chores.finish()
+        await self._background.finish()
         await self._sqs.close()
         await self.aws.close()
 
-    async def _poll_activity(
-        self, type: str, deliver: Callable[[Delivery], None], prefetch: int
-    ) -> Consumer:
-        find = partial(activities.find_or_make, self.aws, aws_name(type, self._prefix))
-        arn = await retry_forever("reach Step Functions", find)
-        fetch = partial(activities.fetch, self.aws, arn, self._heartbeat)
-        return locks.Poller(lambda _room: fetch(), deliver, prefetch)
+    async def _find_or_create_activity(self, name: str) -> str:
+        async for activity in self.aws.each("list_activities", "activities"):
+            if activity["name"] == name:
+                return str(activity["activityArn"])
+        return str((await self.aws.call("create_activity", name=name))["activityArn"])
 
-    async def _poll_queue(
-        self, type: str, deliver: Callable[[Delivery], None], prefetch: int
-    ) -> Consumer:
-        def unwrap(loan: Loan) -> None:
+    async def _fetch_activity_task(self, arn: str) -> list[ActivityTask]:
+        reply = await self.aws.call("get_activity_task", activityArn=arn)
+        if not (token := reply.get("taskToken")):
+            return []
+        message = task_message(token, reply["input"].encode())
+        return [ActivityTask(self.aws, token, message, self._heartbeat)]
+
+    async def _poll_queue(self, type: str, deliver: Deliver, prefetch: int) -> Consumer:
+        def unwrap(delivery: SqsDelivery) -> None:
             try:
-                task = Callback(self.aws, loan, self._heartbeat)
+                task = CallbackTask(self.aws, delivery, self._heartbeat)
             except InvalidTaskError as error:
-                self._chores.start(self._stash(type, loan, error))
+                self._background.start(self._stash(type, delivery, error))
             else:
-                self._chores.start(task.keep())
+                self._background.start(task.keep_locked())
                 deliver(task)
 
         sqs = self._sqs
         await retry_forever("reach SQS", partial(sqs.declare, type))
         # A task that was read ahead would wait without heartbeats.
-        return Poller(
+        return SqsConsumer(
             sqs.queue(type), unwrap, prefetch, lease=sqs.lease, wait=sqs.wait, reads_ahead=False
         )
 
-    async def _stash(self, type: str, loan: Loan, error: InvalidTaskError) -> None:
-        """With no token, there is no state to report to."""
-        copy = loan.message.with_headers({REASON: str(error), STASHED_AT: int(time.time() * 1000)})
+    async def _stash(self, type: str, delivery: SqsDelivery, error: InvalidTaskError) -> None:
+        """Stash a message that has no task token, since there is no state to report it to."""
+        headers = {REASON: str(error), STASHED_AT: int(time.time() * 1000)}
+        copy = delivery.message.with_headers(headers)
         get_logger().error("task stashed", id=copy.id, reason=str(error))
-        await self._sqs.move(loan, queues.stash(type), copy)
+        await self._sqs.move(delivery, queues.stash(type), copy)

@@ -14,7 +14,7 @@ Kind = Literal["workflow", "activity"]
 
 MISSING = "UnknownResourceFault"
 _EXISTS = "TypeAlreadyExistsFault"
-_VERSION = "1"  # a workflow's own version markers tell its old runs from its new
+_VERSION = "1"  # workflows are versioned by their own markers instead
 _LONGEST_NAME = 256
 _SPECIAL = re.compile(r"[%.@:|\s\x00-\x1f\x7f-\x9f]")
 
@@ -37,7 +37,7 @@ class Namespace:
             raise SettingError("an SWF URL names a domain, as in swf://eu-west-1/shop")
         self.name = name or "warrener"
         self.lease = address.options.integer("lease", 60, minimum=1)
-        """Seconds of silence after which SWF gives up on an activity worker or a decider."""
+        """Seconds without a response before SWF times out an activity or a decision task."""
         self.aws = Aws("swf", env, address.region)
         role = env.get("SWF_LAMBDA_ROLE")
         self._role = {"lambdaRole": role} if role else {}
@@ -61,7 +61,7 @@ class Namespace:
         return {"name": self.named(type)}
 
     def new_run(self, type: str, id: str, input: str, time_limit: float | None) -> dict[str, Any]:
-        """What starts a run, from a client or from its parent."""
+        """Return the parameters that start a run, or a child run."""
         if time_limit and time_limit > YEAR:
             raise InvalidTaskError("a run on SWF lasts a year at most")
         return self._role | {
@@ -75,9 +75,10 @@ class Namespace:
         }
 
     async def terminate(self, workflow_id: str, reason: str) -> bool:
-        """Returns whether it was still open."""
-        said = {"workflowId": workflow_id, "reason": reason[:LONGEST_REASON]}
-        return await unless(self.call("terminate_workflow_execution", **said), MISSING) is not None
+        """Return whether the run was still open."""
+        fields = {"workflowId": workflow_id, "reason": reason[:LONGEST_REASON]}
+        terminating = self.call("terminate_workflow_execution", **fields)
+        return await unless(terminating, MISSING) is not None
 
     async def call(self, operation: str, /, **parameters: Any) -> dict[str, Any]:
         return await self.aws.call(operation, domain=self.domain, **parameters)
@@ -86,7 +87,7 @@ class Namespace:
         return self.aws.each(operation, key, domain=self.domain, **parameters)
 
     async def register(self, kind: Kind, type: str) -> None:
-        """Make the type usable, also after a teardown."""
+        """Register the type, or undeprecate it after a teardown."""
         if (kind, type) in self._registered:
             return
         named = self.type(type)

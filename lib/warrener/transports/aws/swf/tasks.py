@@ -1,4 +1,4 @@
-"""SWF's two kinds of task, and what each outcome tells it."""
+"""ActivityTask and decision tasks, and how their outcomes are reported to SWF."""
 
 from typing import Any
 
@@ -9,10 +9,10 @@ from warrener.protocol.message import REASON, Message
 from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
 from warrener.transports.aws.swf.namespace import Namespace
 from warrener.transports.aws.swf.wire import LONGEST_REASON, Failure, Request, text_of
-from warrener.transports.locks import LockedTask, reportable
+from warrener.transports.locks import LockedTask, sanitize
 
 
-class Activity(LockedTask):
+class ActivityTask(LockedTask):
     def __init__(self, swf: Namespace, task: dict[str, Any]) -> None:
         request = _request(task)
         message = Message(bytes(request.payload), request.id, request.headers)
@@ -20,8 +20,8 @@ class Activity(LockedTask):
         self._aws = swf.aws
 
     async def renew(self) -> None:
-        if (await self._tell("record_activity_task_heartbeat"))["cancelRequested"]:
-            await self._tell("respond_activity_task_canceled")
+        if (await self._send("record_activity_task_heartbeat"))["cancelRequested"]:
+            await self._send("respond_activity_task_canceled")
             raise WarrenerError("its workflow cancelled it")
 
     async def report(self, outcome: Outcome) -> None:
@@ -31,11 +31,11 @@ class Activity(LockedTask):
                     result = text_of(value, "the result")
                 except InvalidTaskError as error:
                     return await self._fail(Failure(str(error), type(error).__name__))
-                await self._tell("respond_activity_task_completed", result=result)
+                await self._send("respond_activity_task_completed", result=result)
             case Stash(message, cause):
                 await self._fail(Failure(message.headers[REASON], type(cause).__name__))
             case Retry(message, delay, cause):
-                text, headers = reportable(str(cause), 500), dict(message.headers)
+                text, headers = sanitize(str(cause), 500), dict(message.headers)
                 await self._fail(Failure(text, type(cause).__name__, delay, headers))
             case Release():
                 headers = dict(self.message.headers)
@@ -43,14 +43,14 @@ class Activity(LockedTask):
 
     async def _fail(self, failure: Failure) -> None:
         reason, details = failure.error_type[:LONGEST_REASON], text_of(failure, "the failure")
-        await self._tell("respond_activity_task_failed", reason=reason, details=details)
+        await self._send("respond_activity_task_failed", reason=reason, details=details)
 
-    async def _tell(self, operation: str, **said: str) -> dict[str, Any]:
-        return await self._aws.call(operation, taskToken=self.key, **said)
+    async def _send(self, operation: str, **fields: str) -> dict[str, Any]:
+        return await self._aws.call(operation, taskToken=self.key, **fields)
 
 
-class Decision(LockedTask):
-    """Its message's `properties` are the poll's answer, and its value is the response to it."""
+class DecisionTask(LockedTask):
+    """A decision task. `message.properties` is the poll's reply; the result is the response."""
 
     def __init__(self, swf: Namespace, task: dict[str, Any]) -> None:
         self._aws = swf.aws
@@ -59,10 +59,10 @@ class Decision(LockedTask):
         super().__init__(token, Message(b"", id, {}, task), swf.lease)
 
     async def renew(self) -> None:
-        """A decision's time cannot be extended."""
+        """A decision task's timeout cannot be extended."""
 
     async def report(self, outcome: Outcome) -> None:
-        """It cannot fail or be given back either. Left unanswered, it times out and comes again."""
+        """A decision task can only be completed. Otherwise it times out and comes again."""
         if isinstance(outcome, Done):
             await self._aws.call(
                 "respond_decision_task_completed", taskToken=self.key, **outcome.value

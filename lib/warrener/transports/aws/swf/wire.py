@@ -1,4 +1,4 @@
-"""What a decider and an activity worker tell each other. Histories keep it, so it never changes."""
+"""Messages between deciders and activity workers. Histories store them, so they never change."""
 
 import math
 from typing import Any
@@ -20,18 +20,18 @@ class Request(msgspec.Struct, omit_defaults=True):
     payload: msgspec.Raw
     headers: dict[str, Any] = {}
     lease: int = 0
-    """Its heartbeat timeout, which a poll does not tell."""
+    """The heartbeat timeout, which SWF's poll reply does not include."""
 
 
 class Failure(msgspec.Struct, omit_defaults=True):
-    """The details of a failed activity. The worker judges the failure; the decider acts on it."""
+    """The details of a failed activity. The worker decides on a retry; the decider runs it."""
 
     error: str
     error_type: str = ""
     retry_in: float | None = None
     """Seconds. None means that it has failed for good."""
     headers: dict[str, Any] = {}
-    """Those of the next attempt."""
+    """The headers of the next attempt."""
 
 
 def text_of(value: Any, what: str) -> str:

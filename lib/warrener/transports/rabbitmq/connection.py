@@ -1,7 +1,7 @@
-"""A connection that is opened when needed, and again after it is lost.
+"""A connection that opens on first use, and reopens after it is lost.
 
-aio-pika's robust connection does not restore a consumer on the underlying channel, so
-reconnecting is ours.
+aio-pika's robust connection does not restore a consumer on the underlying aiormq channel, so we
+reconnect ourselves.
 """
 
 import asyncio
@@ -20,44 +20,44 @@ from yarl import URL
 
 from warrener.errors import BrokerError, SettingError
 from warrener.transports.rabbitmq.addresses import describe
-from warrener.transports.rabbitmq.outbox import Outbox
-from warrener.transports.rabbitmq.shortcut import Socket
+from warrener.transports.rabbitmq.confirm_channel import ConfirmChannel
+from warrener.transports.rabbitmq.frames import Socket
 
-Closable = TypeVar("Closable", AbstractConnection, AbstractChannel, Outbox)
+Closable = TypeVar("Closable", AbstractConnection, AbstractChannel, ConfirmChannel)
 
 _CONNECT_TIMEOUT = 10
 _CLOSE_TIMEOUT = 1
-_THROWAWAYS_AT_ONCE = 8
+_MAX_TEMPORARY_CHANNELS = 8
 
 
 @contextmanager
-def link_errors() -> Iterator[None]:
-    """Whatever aiormq raises for a lost channel becomes the cause of a `BrokerError`."""
+def broker_errors() -> Iterator[None]:
+    """Turn any exception from aiormq into a `BrokerError`, with the original as its cause."""
     task = asyncio.current_task()
     assert task is not None
     cancellations = task.cancelling()
     try:
         yield
     except asyncio.CancelledError as error:
-        # aiormq also raises this at callers that nobody cancelled.
+        # aiormq raises this on a lost connection too, when nobody cancelled the caller.
         if task.cancelling() > cancellations:
             raise
         raise BrokerError("the connection to the broker was lost") from error
     except Exception as error:
         if task.cancelling() > cancellations:
             raise asyncio.CancelledError from error
-        # Anything: for a peer that accepts and hangs up, it is StopAsyncIteration.
+        # It can be any type: a peer that accepts and hangs up causes StopAsyncIteration.
         raise BrokerError(f"the broker failed: {str(error) or type(error).__name__}") from error
 
 
 async def close_quietly(closing: Coroutine[Any, Any, Any]) -> None:
-    """A blocked or dead broker never answers a close, and nothing depends on its answer."""
+    """Close with a timeout and ignore errors, since a blocked or dead broker never replies."""
     task = asyncio.gather(closing, return_exceptions=True)
     await asyncio.wait([task], timeout=_CLOSE_TIMEOUT)
 
 
-def loss_of(channel: AbstractChannel) -> asyncio.Event:
-    """Set when the channel closes, or the broker cancels its consumer."""
+def watch_for_loss(channel: AbstractChannel) -> asyncio.Event:
+    """Return an event that is set when the channel closes or the broker cancels its consumer."""
     lost = asyncio.Event()
     channel.closing.add_done_callback(lambda _: lost.set())
     channel.on_consumer_cancel_callbacks.add(lambda _: lost.set())
@@ -65,7 +65,7 @@ def loss_of(channel: AbstractChannel) -> asyncio.Event:
 
 
 class Reopening(Generic[Closable]):
-    """A connection or a channel. All who find it closed share one attempt to open another."""
+    """Opens a connection or a channel on demand. Concurrent callers share one attempt."""
 
     def __init__(self, open: Callable[[], Coroutine[Any, Any, Closable]]) -> None:
         self._open: Callable[[], Coroutine[Any, Any, Closable]] = open
@@ -81,7 +81,7 @@ class Reopening(Generic[Closable]):
         return self._current
 
     def retire(self) -> Closable | None:
-        """Have the next caller open another. The present one stays open, and is returned."""
+        """Return the current one, still open, and make the next `get` open a new one."""
         current, self._current = self._current, None
         return current
 
@@ -97,62 +97,63 @@ class Reopening(Generic[Closable]):
             self._current = opening.result()
 
 
-class Link:
+class Connection:
     def __init__(self, addresses: list[URL]) -> None:
         self._addresses = deque(addresses)
-        self._connection: Reopening[AbstractConnection] = Reopening(self._connect)
+        self._amqp: Reopening[AbstractConnection] = Reopening(self._connect)
         self._channel_numbers: Iterator[int] = iter(())
-        self._throwaways = asyncio.Semaphore(_THROWAWAYS_AT_ONCE)
-        self._last: aio_pika.Connection | None = None
+        self._temporary_slots = asyncio.Semaphore(_MAX_TEMPORARY_CHANNELS)
+        self._aio_pika: aio_pika.Connection | None = None
         self._sockets: WeakKeyDictionary[AbstractConnection, Socket] = WeakKeyDictionary()
         self._has_connected = False
 
     async def channel(self, confirms: bool = False) -> AbstractChannel:
-        connection = await self._connection.get()
-        # aiormq reuses a number at once, while the broker may still be closing its last holder.
+        connection = await self._amqp.get()
+        # aiormq would reuse a channel number at once, while the broker may still be closing it.
         numbers = islice(self._channel_numbers, len(connection.channels) + 1)
         if (number := next((n for n in numbers if n not in connection.channels), None)) is None:
             raise BrokerError("all the channels that the broker allows are in use (channel_max)")
-        with link_errors():
+        with broker_errors():
             return await connection.channel(number, confirms, frame_buffer_size=0)
 
-    def socket_of(self, channel: AbstractChannel) -> Socket:
-        return self._sockets[channel.connection]
+    async def channel_and_socket(self, confirms: bool = False) -> tuple[AbstractChannel, Socket]:
+        channel = await self.channel(confirms)
+        return channel, self._sockets[channel.connection]
 
     @asynccontextmanager
-    async def throwaway_channel(self) -> AsyncIterator[AbstractChannel]:
-        """For a call that may be refused: a refusal closes the channel that it was made on."""
-        async with self._throwaways:
+    async def temporary_channel(self) -> AsyncIterator[AbstractChannel]:
+        """Open a channel for a call that may be refused, since a refusal closes its channel."""
+        async with self._temporary_slots:
             channel = await self.channel()
             try:
-                with link_errors():
+                with broker_errors():
                     yield channel
             finally:
                 await close_quietly(channel.close())
 
     async def close(self) -> None:
-        await self._connection.close()
-        await self._close_last()
+        await self._amqp.close()
+        await self._close_aio_pika()
 
-    async def _close_last(self) -> None:
-        """aio-pika would do it when collecting garbage, in whatever thread that happens."""
-        last, self._last = self._last, None
-        if last is not None:
-            await close_quietly(last.close())
+    async def _close_aio_pika(self) -> None:
+        """Otherwise aio-pika closes it during garbage collection, on an arbitrary thread."""
+        previous, self._aio_pika = self._aio_pika, None
+        if previous is not None:
+            await close_quietly(previous.close())
 
     async def _connect(self) -> AbstractConnection:
         failures: list[BrokerError | SettingError] = []
         for _ in range(len(self._addresses)):
             address = self._addresses[0]
-            self._addresses.rotate(-1)  # whether it fails now or later, the next is tried first
-            await self._close_last()
-            opened = self._last = aio_pika.Connection(address)
+            self._addresses.rotate(-1)  # the next attempt starts with the next broker
+            await self._close_aio_pika()
+            opened = self._aio_pika = aio_pika.Connection(address)
             socket = opened.kwargs["transport_factory"] = Socket()
             try:
-                with link_errors():
+                with broker_errors():
                     await opened.connect(timeout=_CONNECT_TIMEOUT)
             except BrokerError as error:
-                failures.append(_explain(address, error.__cause__))
+                failures.append(_connect_error(address, error.__cause__))
                 continue
             assert opened.transport is not None
             connection = opened.transport.connection
@@ -160,12 +161,12 @@ class Link:
             self._channel_numbers = cycle(range(1, connection.connection_tune.channel_max or 2048))
             self._has_connected = True
             return connection
-        # A login that once worked may work again, so only at the start is it a wrong setting.
-        hopeless = not self._has_connected and all(isinstance(f, SettingError) for f in failures)
-        raise (SettingError if hopeless else BrokerError)("; ".join(map(str, failures)))
+        # A refused login is a wrong setting only at startup. Later it may be an outage.
+        fatal = not self._has_connected and all(isinstance(f, SettingError) for f in failures)
+        raise (SettingError if fatal else BrokerError)("; ".join(map(str, failures)))
 
 
-def _explain(address: URL, error: BaseException | None) -> BrokerError | SettingError:
+def _connect_error(address: URL, error: BaseException | None) -> BrokerError | SettingError:
     broker = f"the broker at {describe(address)}"
     cause = error.__cause__ or error if error else None
     if isinstance(error, exceptions.ProbableAuthenticationError | exceptions.AuthenticationError):

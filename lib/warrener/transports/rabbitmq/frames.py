@@ -1,8 +1,8 @@
-"""A short cut past aiormq for the frames that every task needs.
+"""A fast path around aiormq for the frames of deliveries, acks, publishes and confirms.
 
-aiormq spends some 30 µs on a delivery and 50 on a publish, mostly in handing each frame from
-queue to queue. It lets us supply its socket, so ours gives those frames straight to the channel's
-`Shortcut`, which writes its own. All else stays with aiormq: login, heartbeats, calls, closing.
+aiormq spends some 30 µs on a delivery and 50 on a publish, mostly in passing frames between queues.
+It lets us supply its socket, so ours gives those frames straight to the channel's `FrameHandler`.
+aiormq still handles login, heartbeats, other calls and closing.
 """
 
 import asyncio
@@ -21,14 +21,14 @@ from yarl import URL
 
 _FRAME_START = struct.Struct(">BHI")  # kind, channel, size
 _CHANNEL_CLOSE = Channel.Close.index.to_bytes(4)
-_SIGN_OF_LIFE_EVERY = 0.5  # seconds
+_HEARTBEAT_EVERY = 0.5  # seconds
 
 
 class Socket(TransportFactory):
-    """One connection's."""
+    """One connection's socket, and the frame handlers of its channels."""
 
     def __init__(self) -> None:
-        self.shortcuts: dict[int, Shortcut] = {}
+        self.handlers: dict[int, FrameHandler] = {}
         self._loop = asyncio.get_running_loop()
 
     async def create(
@@ -36,7 +36,7 @@ class Socket(TransportFactory):
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         certificates = kwargs.pop("ssl_context_provider")
         tls = await certificates.get_context() if url.scheme == "amqps" else None
-        reader = _SortingReader(self.shortcuts)
+        reader = _FrameRouter(self.handlers)
         self._transport, protocol = await self._loop.create_connection(
             lambda: asyncio.StreamReaderProtocol(reader),
             url.host or "",
@@ -57,19 +57,19 @@ class Socket(TransportFactory):
             await self._writer.drain()
 
 
-class Shortcut(ABC):
+class FrameHandler(ABC):
     def __init__(self, channel: AbstractChannel, socket: Socket) -> None:
-        self.channel = channel
+        self.amqp = channel
         self.is_open = True
-        """Once either side has asked to close it, a frame on it would end the connection."""
+        """False once either side starts to close the channel. A write would then be fatal."""
         self._socket = socket
         self._number = channel.number
-        socket.shortcuts[channel.number] = self
+        socket.handlers[channel.number] = self
         channel.closing.add_done_callback(self._closed)
 
     @abstractmethod
-    def take(self, kind: int, payload: bytes) -> bool:
-        """Look at a frame that has arrived. Returns False to leave it to aiormq."""
+    def handle_frame(self, kind: int, payload: bytes) -> bool:
+        """Handle an incoming frame, or return False to leave it to aiormq."""
 
     def frame(self, kind: int, payload: bytes | memoryview) -> bytes:
         start = _FRAME_START.pack(kind, self._number, len(payload))
@@ -81,42 +81,40 @@ class Shortcut(ABC):
 
     async def close(self) -> None:
         self.is_open = False
-        await self.channel.close()
+        await self.amqp.close()
 
     def _closed(self, closing: asyncio.Future[Any]) -> None:
         self.is_open = False
-        if self._socket.shortcuts.get(self._number) is self:
-            del self._socket.shortcuts[self._number]
+        if self._socket.handlers.get(self._number) is self:
+            del self._socket.handlers[self._number]
 
 
-class _SortingReader(asyncio.StreamReader):
-    def __init__(self, shortcuts: dict[int, Shortcut]) -> None:
+class _FrameRouter(asyncio.StreamReader):
+    def __init__(self, handlers: dict[int, FrameHandler]) -> None:
         super().__init__()
-        self._shortcuts = shortcuts
-        self._begun = b""  # of a frame
-        self._last_sign_of_life = 0.0
+        self._handlers = handlers
+        self._partial = b""  # the start of a frame that has not fully arrived
+        self._last_heartbeat = 0.0
 
     def feed_data(self, data: Any) -> None:
-        data = self._begun + data
+        data = self._partial + data
         at, others = 0, []
         while len(data) - at >= _FRAME_START.size:
             kind, channel, size = _FRAME_START.unpack_from(data, at)
             end = at + _FRAME_START.size + size + 1
             if end > len(data):
                 break
-            shortcut = self._shortcuts.get(channel)
+            handler = self._handlers.get(channel)
             payload = data[at + _FRAME_START.size : end - 1]
-            if shortcut is None or not shortcut.take(kind, payload):
+            if handler is None or not handler.handle_frame(kind, payload):
                 others.append(data[at:end])
-                if shortcut and kind == FRAME_METHOD and payload.startswith(_CHANNEL_CLOSE):
-                    shortcut.is_open = False
+                if handler and kind == FRAME_METHOD and payload.startswith(_CHANNEL_CLOSE):
+                    handler.is_open = False
             at = end
-        self._begun = data[at:]
+        self._partial = data[at:]
         if others:
             super().feed_data(b"".join(others))
-        # A busy broker sends no heartbeats, and aiormq would take its silence for a dead link.
-        elif (
-            self._shortcuts and (now := monotonic()) - self._last_sign_of_life > _SIGN_OF_LIFE_EVERY
-        ):
-            self._last_sign_of_life = now
+        # A busy broker sends no heartbeats. We fake one, or aiormq would drop the connection.
+        elif self._handlers and (now := monotonic()) - self._last_heartbeat > _HEARTBEAT_EVERY:
+            self._last_heartbeat = now
             super().feed_data(Heartbeat.value)

@@ -1,4 +1,4 @@
-"""Joins the entries of one batch operation into as few calls as SQS allows."""
+"""Batcher the entries of one SQS operation into as few calls as SQS allows."""
 
 import asyncio
 from collections import deque
@@ -12,9 +12,9 @@ from warrener.retry import RECONNECT
 from warrener.transports.aws.client import AwsRefusedError, error_for
 from warrener.transports.aws.sqs.wire import MAX_SIZE
 
-FULL = 10
-_CALLS_AT_ONCE = 8
-_ATTEMPTS = 3  # for an entry that fails alone, for a reason that may pass
+BATCH_SIZE = 10
+_MAX_CALLS = 8
+_ATTEMPTS = 3  # for an entry that fails with a transient error
 
 Result = asyncio.Future[WarrenerError | None]
 
@@ -30,51 +30,51 @@ class _Entry:
             self.result.set_result(error)
 
 
-class Batches:
+class Batcher:
     def __init__(self, call: Callable[..., Awaitable[dict[str, Any]]]) -> None:
         self._call = call
         self._waiting: deque[_Entry] = deque()
-        self._unanswered: set[Result] = set()
+        self._pending: set[Result] = set()
         self._senders = Background()
         self._sending = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def add(self, fields: dict[str, Any], size: int = 0, linger: float = 0) -> Result:
-        """Gives the entry's own error, or None. It waits `linger` seconds for others to join."""
+        """Queue an entry for up to `linger` seconds. The future gives its error, or None."""
         entry = _Entry(fields, size)
         self._waiting.append(entry)
-        self._unanswered.add(entry.result)
-        entry.result.add_done_callback(self._unanswered.discard)
-        if not linger or len(self._waiting) >= FULL:
-            self._hurry()
+        self._pending.add(entry.result)
+        entry.result.add_done_callback(self._pending.discard)
+        if not linger or len(self._waiting) >= BATCH_SIZE:
+            self._send_now()
         elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(linger, self._hurry)
+            self._timer = asyncio.get_running_loop().call_later(linger, self._send_now)
         return entry.result
 
     async def flush(self) -> None:
-        if self._unanswered:
-            self._hurry()
-            await asyncio.wait(self._unanswered)
+        if self._pending:
+            self._send_now()
+            await asyncio.wait(self._pending)
 
     async def close(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._waiting.clear()
         await self._senders.finish()
-        for result in [each for each in self._unanswered if not each.done()]:
+        for result in [each for each in self._pending if not each.done()]:
             result.set_result(BrokerError("the transport was closed before SQS answered"))
 
-    def _hurry(self) -> None:
+    def _send_now(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        if self._sending < _CALLS_AT_ONCE:
+        if self._sending < _MAX_CALLS:
             self._sending += 1
             self._senders.start(self._send_waiting())
 
     async def _send_waiting(self) -> None:
         try:
-            # While the timer runs, those who wait are few and in no hurry.
+            # While the timer runs, the waiting entries are lingering for a fuller batch.
             while self._timer is None and (batch := self._next_batch()):
                 await self._send(batch)
         finally:
@@ -83,7 +83,7 @@ class Batches:
     def _next_batch(self) -> list[_Entry]:
         batch: list[_Entry] = []
         room = MAX_SIZE
-        while self._waiting and len(batch) < FULL and self._waiting[0].size <= room:
+        while self._waiting and len(batch) < BATCH_SIZE and self._waiting[0].size <= room:
             if not (entry := self._waiting.popleft()).result.cancelled():
                 batch.append(entry)
                 room -= entry.size
@@ -97,7 +97,7 @@ class Batches:
         except WarrenerError as error:
             for entry in batch:
                 if isinstance(error, AwsRefusedError) and len(batch) > 1:
-                    await self._send([entry])  # one entry may have spoiled it for all
+                    await self._send([entry])  # one bad entry can fail the whole batch
                 else:
                     entry.end(error)
             return
@@ -115,4 +115,4 @@ class Batches:
 
 def _error(failure: dict[str, Any]) -> WarrenerError:
     message = f"SQS did not take it: {failure['Code']}: {failure.get('Message', '')[:500]}"
-    return error_for(failure["Code"], message, by_aws=not failure["SenderFault"])
+    return error_for(failure["Code"], message, server_fault=not failure["SenderFault"])

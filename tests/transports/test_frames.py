@@ -14,8 +14,8 @@ from tests.support.waiting import eventually
 from warrener import Client, Worker
 from warrener.protocol.message import Message
 from warrener.transports.rabbitmq import wire
-from warrener.transports.rabbitmq.inbox import Inbox
-from warrener.transports.rabbitmq.shortcut import _SortingReader
+from warrener.transports.rabbitmq.consumer_channel import ConsumerChannel
+from warrener.transports.rabbitmq.frames import _FrameRouter
 
 ids = st.sampled_from(["0" * 32, "g" * 32]) | st.text(min_size=1, max_size=40)
 
@@ -44,9 +44,9 @@ def test_deliveries_arrive_whole_however_the_stream_is_cut(bodies, chunk):
         stream += b"".join(pamqp.frame.marshal(frame, 1) + foreign for frame in frames)
 
     async def feed():
-        got, socket = [], SimpleNamespace(shortcuts={})
-        Inbox(SimpleNamespace(number=1, closing=asyncio.Future()), socket, 10, got.append)
-        reader = _SortingReader(socket.shortcuts)
+        got, socket = [], SimpleNamespace(handlers={})
+        ConsumerChannel(SimpleNamespace(number=1, closing=asyncio.Future()), socket, 10, got.append)
+        reader = _FrameRouter(socket.handlers)
         for at in range(0, len(stream), chunk):
             reader.feed_data(stream[at : at + chunk])
         reader.feed_eof()
@@ -59,7 +59,7 @@ def test_deliveries_arrive_whole_however_the_stream_is_cut(bodies, chunk):
     assert passed_on.count(foreign) == stream.count(foreign)
 
 
-async def test_a_link_too_busy_for_heartbeats_is_not_taken_for_dead(amqp_url):
+async def test_a_connection_too_busy_for_heartbeats_is_not_taken_for_dead(amqp_url):
     class Steady(Worker):
         type = "t"
         done = 0

@@ -1,8 +1,8 @@
-"""A source that invocations feed, and the two kinds of task that they bring."""
+"""The source of tasks on Lambda, where they arrive in an invocation's event."""
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,31 +11,31 @@ from warrener.log import get_logger
 from warrener.protocol import queues
 from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome, Retry, Stash
-from warrener.transports import Consumer, Delivery, Source, Transport
-from warrener.transports.aws.sqs.wire import from_text
+from warrener.transports.aws.sqs.wire import decode_message
+from warrener.transports.base import Consumer, Deliver, Delivery, Source, Transport
 
 
-class Fed(Delivery):
-    redelivered = False  # Lambda and the queue's redrive policy count the deaths
+class LambdaDelivery(Delivery):
+    redelivered = False  # Lambda and the queue's redrive policy count the crashes
 
     def __init__(self, type: str, message: Message) -> None:
         self.type = type
         self.message = message
-        self.ended = asyncio.Event()
+        self.settled = asyncio.Event()
 
     @property
     def held(self) -> bool:
-        return not self.ended.is_set()
+        return not self.settled.is_set()
 
     async def ack(self) -> None:
-        self.ended.set()
+        self.settled.set()
 
     @abstractmethod
     async def settle(self, outcome: Outcome) -> None: ...
 
 
-class Step(Fed):
-    """The event of a direct invocation. Its caller gets the outcome, and owns the retries."""
+class DirectInvocation(LambdaDelivery):
+    """The event of a direct invocation. The caller gets the outcome, and decides on retries."""
 
     outcome: Outcome | None = None
 
@@ -43,18 +43,19 @@ class Step(Fed):
         self.outcome = outcome
 
 
-class Record(Fed):
+class SqsRecord(LambdaDelivery):
     """One message of an SQS event. Lambda deletes it unless it is reported as failed.
 
-    With `transport`, it is from a queue of ours, and is retried and stashed as on any other.
+    `transport` is given if the queue is one of the worker's own. The task is then retried and
+    stashed as usual.
     """
 
     def __init__(self, type: str, record: Mapping[str, Any], transport: Transport | None) -> None:
         attributes = (record.get("messageAttributes") or {}).items()
         texts = {name: v["stringValue"] for name, v in attributes if v.get("stringValue")}
-        message, early_by = from_text(record["body"], texts)
+        message, remaining_delay = decode_message(record["body"], texts)
         super().__init__(type, message)
-        self.early_by = early_by if transport else 0
+        self.remaining_delay = remaining_delay if transport else 0
         self.identifier: str = record["messageId"]
         self.failed = True
         self._transport = transport
@@ -64,11 +65,11 @@ class Record(Fed):
             case Done():
                 self.failed = False
             case Retry(copy, delay):
-                await self.replace(self.type, copy, delay)
+                await self.move(self.type, copy, delay)
             case Stash(copy):
-                await self.replace(queues.stash(self.type), copy)
+                await self.move(queues.stash(self.type), copy)
 
-    async def replace(self, queue: str, copy: Message, delay: float = 0) -> None:
+    async def move(self, queue: str, copy: Message, delay: float = 0) -> None:
         if self._transport is None:
             return
         try:
@@ -78,43 +79,43 @@ class Record(Fed):
             get_logger().warning("cannot move a task", queue=queue, id=copy.id, reason=str(error))
 
 
-class Feed(Source, Consumer):
+class LambdaSource(Source, Consumer):
     system = "aws_lambda"
 
     def __init__(self) -> None:
-        self._lanes: dict[str, Callable[[Delivery], None]] = {}
+        self._deliver: dict[str, Deliver] = {}
 
-    async def run(self, tasks: list[Fed], seconds: float) -> bool:
-        """Whether they all ended in time."""
+    async def run(self, tasks: list[LambdaDelivery], seconds: float) -> bool:
+        """Run the tasks, and return whether they all finished in time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await asyncio.gather(*map(self._run, tasks))
         return not any(task.held for task in tasks)
 
-    async def _run(self, task: Fed) -> None:
-        if isinstance(task, Record) and task.early_by:
-            await task.replace(task.type, task.message, task.early_by)
+    async def _run(self, task: LambdaDelivery) -> None:
+        if isinstance(task, SqsRecord) and task.remaining_delay:
+            await task.move(task.type, task.message, task.remaining_delay)
             return await task.ack()
-        self._lanes[task.type](task)
-        await task.ended.wait()
+        self._deliver[task.type](task)
+        await task.settled.wait()
 
     async def consume(
         self,
         type: str,
-        deliver: Callable[[Delivery], None],
+        deliver: Deliver,
         prefetch: int,
         exchange: str | None = None,
         exclusive: bool = False,
     ) -> Consumer:
-        self._lanes[type] = deliver
+        self._deliver[type] = deliver
         return self
 
     async def settle(self, type: str, delivery: Delivery, outcome: Outcome) -> None:
-        assert isinstance(delivery, Fed)
+        assert isinstance(delivery, LambdaDelivery)
         await delivery.settle(outcome)
         await delivery.ack()
 
-    # An invocation borrows its tasks and gives them back, so nothing is left to do here.
+    # Lambda itself receives and deletes the messages, so the consumer has nothing to do.
 
     @property
     def consuming(self) -> bool:
