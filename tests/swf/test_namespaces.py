@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -84,3 +85,5 @@ async def test_teardown_lists_and_asks_and_the_namespace_works_again_after_it(sw
     fleet.start("run", "greet", "shout", **swf.settings)
     assert await command("start", "greet", '"Ada"', "--id", "new") == "new\n"
     assert await command("result", "new") == '"HELLO ADA"\n'
+    assert re.search(r"1 +task +shout +completed", await command("show", "new"))
+    assert re.search(r"new +greet +completed", await command("list"))
