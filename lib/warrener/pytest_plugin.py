@@ -77,7 +77,7 @@ def async_sandbox(
 
 @pytest.fixture
 def recording_client() -> Iterator[testing.BlockingRecordingClient]:
-    """Stands in for a BlockingClient. Its `sent` lists what was submitted."""
+    """Replaces a BlockingClient. Its `sent` lists what was submitted."""
     from warrener.testing import BlockingRecordingClient
 
     with BlockingRecordingClient() as client:
@@ -86,13 +86,13 @@ def recording_client() -> Iterator[testing.BlockingRecordingClient]:
 
 @pytest.fixture
 def async_recording_client() -> testing.RecordingClient:
-    """Stands in for a Client. Its `sent` lists what was submitted."""
+    """Replaces a Client. Its `sent` lists what was submitted."""
     from warrener.testing import RecordingClient
 
     return RecordingClient()
 
 
 def _redirect(monkeypatch: pytest.MonkeyPatch, env: Mapping[str, str]) -> None:
-    """So that a client which the tested code makes for itself finds the sandbox, not `.env`."""
+    """Point any client that the tested code creates at the sandbox instead of `.env`."""
     for name in _ADDRESSES:
         monkeypatch.setenv(name, env.get(name, ""))

@@ -21,8 +21,8 @@ from warrener.worker import Target
 
 T = TypeVar("T")
 
-_AT_ONCE = 500
-_BYTES_AT_ONCE = 32 * 2**20  # With more in flight, publishes would time out in the send buffer.
+_MAX_IN_FLIGHT = 500
+_MAX_BYTES_IN_FLIGHT = 32 * 2**20  # More would time out while waiting to be written.
 
 
 class Client:
@@ -108,10 +108,10 @@ class Client:
                         outage = error
 
         size = sum(len(task.message.body) for task in tasks)
-        at_once = min(_AT_ONCE, 1 + _BYTES_AT_ONCE * len(tasks) // max(size, 1))
+        in_flight = min(_MAX_IN_FLIGHT, 1 + _MAX_BYTES_IN_FLIGHT * len(tasks) // max(size, 1))
         for positions in (list(firsts.values()), rest):
             unsent = iter(positions)
-            await asyncio.gather(*(keep_publishing(unsent) for _ in positions[:at_once]))
+            await asyncio.gather(*(keep_publishing(unsent) for _ in positions[:in_flight]))
         return results
 
     async def call(self, to: Target[T], payload: T, *, timeout: float | None = 600) -> Any:

@@ -86,7 +86,7 @@ class Outgoing:
 
 async def validate(worker: Receiver, payload: Any) -> None:
     try:
-        if (checking := worker.validate(payload)) is not None:  # it may be a plain `def`
+        if (checking := worker.validate(payload)) is not None:  # It may be a plain `def`.
             await checking
     except ValueError as error:
         raise InvalidTaskError(f"the task is not valid: {error}") from error

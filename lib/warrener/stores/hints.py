@@ -35,6 +35,8 @@ class HandlesBatchAny(Protocol):
 if TYPE_CHECKING:
 
     class store_property(Generic[S]):
+        """A property whose type is `S` only if the worker's handler is `async def`."""
+
         def __init__(self, getter: Callable[[Any], S]) -> None: ...
 
         @overload

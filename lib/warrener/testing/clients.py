@@ -39,7 +39,7 @@ class RecordingClient(Client):
 
 
 class BlockingRecordingClient(BlockingClient):
-    """`RecordingClient`, to stand in for a `BlockingClient`."""
+    """A `RecordingClient` for code that expects a `BlockingClient`."""
 
     def __init__(self, results: Mapping[str, Any] = {}) -> None:
         super().__init__()

@@ -29,7 +29,7 @@ def require_server(env: Env, setting: str, attribute: str) -> str:
     if env[setting] == NO_SERVER:
         raise SandboxError(
             f"this test has no server for `{attribute}`. Mark it @pytest.mark.embedded_servers, "
-            f"give the sandbox a {setting}, or swap one in: sandbox.add(worker, {attribute}=...)"
+            f"give the sandbox a {setting}, or pass a mock: sandbox.add(worker, {attribute}=...)"
         )
     return env[setting]
 
@@ -97,4 +97,4 @@ def check_overrides(worker: Worker[Any]) -> None:
     """Refuse a misspelt name, which would leave the real dependency in use. Call after `setup`."""
     for name, member in vars(type(worker)).items():
         if isinstance(member, _Override) and not member.known:
-            raise SandboxError(f"{type(worker).__name__} has no attribute {name!r} to swap")
+            raise SandboxError(f"{type(worker).__name__} has no attribute {name!r} to replace")
