@@ -111,10 +111,10 @@ class _BaseSandbox:
             # Unchecked, so that a test can see what the worker makes of a bad payload.
             address = to if isinstance(to, Address) else worker.type
             task = Outgoing(address, payload, lambda *_: id or new_id(), headers)
-            await harness.rest()
+            await harness.wait_until_idle()
             harness.sent.clear()  # by `setup`
             harness.store.put(task.queue, task.message, 0)
-            await harness.rest()
+            await harness.wait_until_idle()
             [handled] = harness.handled
             return Result(handled.type, handled.message, handled.outcome, list(harness.sent))
 
@@ -142,7 +142,9 @@ class _BaseSandbox:
         end = self.skipped + (math.inf if seconds is None else seconds)
         try:
             async with harness.running(self.workers):
-                while (wait := await harness.rest()) is not None and self.skipped + wait <= end:
+                while (
+                    wait := await harness.wait_until_idle()
+                ) is not None and self.skipped + wait <= end:
                     if seconds is None:
                         _refuse_endless_retries(harness.handled)
                     self._skip(harness, wait)
@@ -154,7 +156,7 @@ class _BaseSandbox:
         return harness.handled
 
     def _skip(self, harness: Harness, seconds: float) -> None:
-        harness.skip(seconds)
+        harness.store.skip(seconds)
         self.skipped += seconds
 
 

@@ -9,6 +9,8 @@ from warrener.db import Collection, Document, Mongo
 from warrener.tracking.cleanup import objects_in
 from warrener.tracking.storage import ACCOUNTS_DATABASE
 
+__all__ = ["CHANNELS"]
+
 CHANNELS = ("email", "slack", "loop", "telegram", "webhook")  # those that a rule can name
 
 
