@@ -44,11 +44,12 @@ class WorkerContext:
         self.last_stall = 0.0
         """When the event loop was last found to have been blocked, by `monotonic`."""
         self._threads = ThreadPool(self.config.slots + _SPARE_THREADS, worker.type)
-        self._to_undo = AsyncExitStack()
+        self.cleanup = AsyncExitStack()
+        """What `stop` undoes, in the reverse of the order in which it was done."""
         self._stopping: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        worker, cleanup = self.worker, self._to_undo
+        worker, cleanup = self.worker, self.cleanup
         if worker._runtime is not None:
             raise WarrenerError(f"{type(worker).__name__} is already started")
         worker._runtime = self
@@ -65,7 +66,7 @@ class WorkerContext:
 
     async def stop(self) -> None:
         if self._stopping is None:
-            self._stopping = asyncio.create_task(self._to_undo.aclose())
+            self._stopping = asyncio.create_task(self.cleanup.aclose())
         await asyncio.shield(self._stopping)
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:

@@ -44,21 +44,23 @@ class WorkflowWorker(BaseWorkflow[T], BatchWorker[T]):
         await self._engine.handle(tasks)
 
     async def _open(self) -> None:
-        host = cast("WorkerContext", self._started())
-        host._to_undo.callback(setattr, self, "_engine", None)
-        if host.source.system == "aws_swf":  # compared by name, as importing it needs the AWS extra
+        context = cast("WorkerContext", self._started())
+        context.cleanup.callback(setattr, self, "_engine", None)
+        if (
+            context.source.system == "aws_swf"
+        ):  # compared by name, as importing it needs the AWS extra
             from warrener.workflows.swf.decider import Decider
 
-            self._engine = Decider(self, cast("Swf", host.source))
+            self._engine = Decider(self, cast("Swf", context.source))
             return
-        if self.env.get("SOURCE_URL") and not isinstance(host.source, Transport):
+        if self.env.get("SOURCE_URL") and not isinstance(context.source, Transport):
             raise SettingError(
-                f"a workflow cannot run on {host.source.system}, which would not bring it its "
+                f"a workflow cannot run on {context.source.system}, which would not bring it its "
                 "steps' results. Give it no SOURCE_URL, or an swf:// one."
             )
-        self._engine = engine = Engine(self, host.transport)
-        host._to_undo.push_async_callback(engine.close)
-        await host.retry_forever("open the journal", engine.journal.create_indexes, is_critical)
+        self._engine = engine = Engine(self, context.transport)
+        context.cleanup.push_async_callback(engine.close)
+        await context.retry_forever("open the journal", engine.journal.create_indexes, is_critical)
 
     @classmethod
     def _check_definition(cls) -> None:

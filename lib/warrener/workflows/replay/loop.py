@@ -92,8 +92,12 @@ class ReplayLoop(asyncio.AbstractEventLoop):
     def run_until_idle(self) -> None:
         """Raises `CpuLimitError` if the code computes for too long without waiting."""
         with CpuLimit() as limit:
-            while self._ready and not limit.passed:
-                self._ready.popleft().run()
+            # In Python 3.13, a loop written here would jump back from outside the `with`.
+            self._run_ready(limit)
+
+    def _run_ready(self, limit: CpuLimit) -> None:
+        while self._ready and not limit.passed:
+            self._ready.popleft().run()
 
     def close(self) -> None:
         """Close the coroutines now, or the garbage collector would do it inside another run."""

@@ -24,7 +24,9 @@ from warrener.workflows.steps.protocol import BLOB, SENT, STEP_OF, is_step, repo
 
 _FRESH = 0.5  # seconds from its sending in which a step starts without a look at the journal
 _LOOK_EVERY = 1  # seconds; for steps that are running
-_PATIENCE = 60  # seconds for which a MONGO_URL that has never answered may just be restarting
+_FIRST_CONTACT_TIMEOUT = (
+    60  # seconds for which a MONGO_URL that has never answered may just be restarting
+)
 
 
 class StepPlugin(Plugin):
@@ -32,18 +34,18 @@ class StepPlugin(Plugin):
         self._worker = context.worker
         self._running: set[Call] = set()
         self._lookups = Coalescer(self._look_up)
-        # The entry that stops a wide run names all its steps, and each would fetch it again.
+        # One journal entry can cancel thousands of steps, and each would fetch it again.
         self._lately_settled: set[str] = set()
-        self._has_journal: bool | None = None  # once it has answered, silence is an outage
+        self._has_journal: bool | None = None  # Once True, a failed lookup is an outage.
         is_configured = context.worker.env["MONGO_URL"] != DEFAULTS["MONGO_URL"]
-        self._patient_until = time.monotonic() + _PATIENCE * is_configured
+        self._wait_for_journal_until = time.monotonic() + _FIRST_CONTACT_TIMEOUT * is_configured
         self._watching = Background()
         self._watching.start(self._watch())
 
     async def run(self, call: Call) -> list[Outcome]:
         messages = [delivery.message for delivery in call.deliveries]
         admitted: Sequence[Message | Outcome] = messages
-        if any(_is_doubtful(each) or BLOB in each.headers for each in messages):
+        if any(_needs_check(each) or BLOB in each.headers for each in messages):
             assert call.deadline is not None
             allowed, call.deadline = call.deadline - time.monotonic(), math.inf
             admitted = await self._admit_all(messages)
@@ -79,7 +81,7 @@ class StepPlugin(Plugin):
     async def _admit(self, message: Message) -> Message | Outcome:
         """The message with its whole body, or why it does not run now."""
         try:
-            if _is_doubtful(message) and await self._is_settled(message):
+            if _needs_check(message) and await self._is_settled(message):
                 return CANCELLED
             if self._may_yet_have_journal() and _may_be_a_repeat(message):
                 raise _out_of_reach()
@@ -88,12 +90,12 @@ class StepPlugin(Plugin):
             content = await Blobs(self._worker.db).get(message.headers[STEP_OF], key)
             return replace(message, body=body_of(key, content))
         except Exception as error:
-            if _may_be_a_repeat(message):  # its copy forgets the crashes, and must stay in doubt
+            if _may_be_a_repeat(message):  # Its copy has no crash count, yet must be checked.
                 message = message.with_headers({SENT: None})
             return outcome_for(self._worker, message, error)
 
     def _may_yet_have_journal(self) -> bool:
-        return self._has_journal is False and time.monotonic() < self._patient_until
+        return self._has_journal is False and time.monotonic() < self._wait_for_journal_until
 
     async def _is_settled(self, message: Message) -> bool:
         if self._has_journal is False:
@@ -127,15 +129,15 @@ class StepPlugin(Plugin):
                     await self._lookups.ask("")
             await asyncio.sleep(_LOOK_EVERY)
             lasting = before & self._running
-            await asyncio.gather(*map(self._cut_if_settled, lasting), return_exceptions=True)
+            await asyncio.gather(*map(self._cancel_if_settled, lasting), return_exceptions=True)
 
-    async def _cut_if_settled(self, call: Call) -> None:
-        verdicts = await asyncio.gather(*(self._is_settled(d.message) for d in call.deliveries))
-        if all(verdicts) and call in self._running and not call.cancelled:
-            call.cancel([CANCELLED] * len(verdicts))
+    async def _cancel_if_settled(self, call: Call) -> None:
+        settled = await asyncio.gather(*(self._is_settled(d.message) for d in call.deliveries))
+        if all(settled) and call in self._running and not call.cancelled:
+            call.cancel([CANCELLED] * len(settled))
 
 
-def _is_doubtful(message: Message) -> bool:
+def _needs_check(message: Message) -> bool:
     """Whether it may have been recorded, or cancelled, since it was sent."""
     headers = message.headers
     is_fresh = abs(time.time() - message.number(SENT) / 1000) < _FRESH
