@@ -32,4 +32,6 @@ class JavaScriptWorker(EventWorker):
         addons = payload.get("addons")
         if isinstance(addons, dict) and isinstance(user_agent := addons.get("userAgent"), str):
             addons["beautifiedUserAgent"] = self._user_agents.describe(user_agent)
-        return Event(event.project_id, self.type, payload, event.timestamp)
+        # Events from Node have always had the default type, which is part of their group hash.
+        catcher_type = "errors/default" if event.catcher_type == "errors/default" else self.type
+        return Event(event.project_id, catcher_type, payload, event.timestamp)

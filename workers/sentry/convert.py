@@ -24,7 +24,7 @@ _ADDONS = (
 
 
 def catcher_type_of(event: Fields) -> str:
-    """The catcher type, which is also the name of the queue that the event goes to."""
+    """The catcher type, which also names the queue, unless source maps may apply."""
     is_browser = _BROWSER_SDK.search(text(fields(event.get("sdk")).get("name")))
     return "errors/javascript" if is_browser else "errors/default"
 

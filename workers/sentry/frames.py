@@ -44,6 +44,8 @@ def _convert(frame: Fields) -> Fields:
         converted["column"] = column
     if function := get("function"):
         converted["function"] = text(function)
+    if debug_id := get("debug_id"):
+        converted["debugId"] = text(debug_id)
     if line and (source := _source(frame, line)):
         converted["sourceCode"] = source
     if variables := fields(get("vars")):

@@ -10,6 +10,7 @@ from warrener.tracking.events import ERRORS_EXCHANGE, Event, HexId
 from .convert import catcher_type_of, payload_of
 from .envelope import Envelope
 from .fields import seconds
+from .javascript import JAVASCRIPT_QUEUE, add_debug_ids, may_have_maps
 
 _EVENT_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 
@@ -41,10 +42,11 @@ class SentryWorker(Worker[EnvelopeTask]):
         header_id = header.get("event_id")
         # Each is confirmed before the next is read, so a damaged item costs no earlier event.
         for event in envelope.events():
-            queue = catcher_type_of(event)
+            add_debug_ids(event)
+            catcher_type, payload = catcher_type_of(event), payload_of(event, header)
             await self.add_task(
-                queue,
-                Event(task.project_id, queue, payload_of(event, header), timestamp),
+                JAVASCRIPT_QUEUE if may_have_maps(event, payload) else catcher_type,
+                Event(task.project_id, catcher_type, payload, timestamp),
                 id=_task_id(task.project_id, event.get("event_id") or header_id),
             )
             header_id = None  # it names one event only

@@ -9,7 +9,7 @@ from warrener.cli.run import run
 from warrener.cli.scaffold import init, new
 from warrener.cli.send import send
 from warrener.cli.status import pause, resume, status
-from warrener.cli.tracker import errors, project
+from warrener.cli.tracker import errors, project, token
 from warrener.cli.tracker.collector import collector
 
 app = typer.Typer(
@@ -34,6 +34,7 @@ app.command()(dev)
 app.command()(collector)
 app.add_typer(project.app, name="project")
 app.add_typer(errors.app, name="errors")
+app.add_typer(token.app, name="token")
 app.add_typer(process.app, name="process")
 app.add_typer(workflow.swf_app, name="swf")
 app.add_typer(serverless.app, name="lambda")

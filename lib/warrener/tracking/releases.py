@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from gridfs.errors import NoFile
 
 from warrener.db import Document, Mongo
@@ -12,6 +13,8 @@ from warrener.tracking.cleanup import objects_in
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
 LONGEST_NAME = 1024  # of a release, a map or a script
+
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=LONGEST_NAME)]
 
 _SCRIPT_GUARD = re.compile(rb"\)\]\}'[^\n]*\n")
 

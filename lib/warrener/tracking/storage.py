@@ -17,10 +17,17 @@ EVENTS_DATABASE = "MONGO_EVENTS_DATABASE_URI"
 RELEASES = "releases"  # a collection, and the GridFS bucket of its source maps
 LEASES = "grouperTurns"
 USERS = "affectedUsers"
+SOURCE_MAPS = "sourceMaps"
+MAP_NAMES = "sourceMapNames"
+CHUNKS = "bundleChunks"
+ASSEMBLIES = "bundleAssemblies"
+ACCESS_TOKENS = "accessTokens"  # in the accounts database
 
 DAY = 24 * 3600
+UPLOAD_LIFETIME = DAY  # of a bundle's chunks, which outlast an outage of the release worker
 
 _BY_TIME = IndexModel("timestamp", name="timestamp", sparse=True)
+_EXPIRING = IndexModel("touchedAt", name="touchedAt", expireAfterSeconds=UPLOAD_LIFETIME)
 _BY_TASK = IndexModel("taskKey", name="taskKey", sparse=True)
 
 # These are keyed by the part of a collection's name before the colon. Hawk's API creates the same
@@ -41,6 +48,14 @@ HAWK_INDEXES = {
     ],
 }
 OWN_INDEXES = {
+    SOURCE_MAPS: [
+        IndexModel(["projectId", "debugId", "release", "script"], name="projectAndDebugId"),
+        IndexModel(["projectId", "release"], name="projectAndRelease"),
+    ],
+    MAP_NAMES: [IndexModel("projectId", name="projectId")],
+    CHUNKS: [_EXPIRING, IndexModel("owner", name="owner")],
+    ASSEMBLIES: [_EXPIRING],
+    ACCESS_TOKENS: [IndexModel("digest", name="digest")],
     "events": [
         _BY_TASK,
         *(
