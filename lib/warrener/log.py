@@ -14,6 +14,9 @@ import msgspec
 
 from warrener.env import Env
 from warrener.masking import FILTERED, mask
+from warrener.protocol.display import secrets_of
+from warrener.protocol.message import Message
+from warrener.task import current_secrets
 
 if TYPE_CHECKING:
     from structlog.typing import EventDict, FilteringBoundLogger, Processor
@@ -142,7 +145,10 @@ def _processors() -> list[Processor]:
 
 
 def _mask_line(_logger: object, _method: str, line: EventDict) -> EventDict:
-    return cast("EventDict", mask(_plain(line, _DEEPEST)))
+    plain = _plain(line, _DEEPEST)
+    if secrets := current_secrets():
+        plain = secrets.hide(plain, skip=("level", "timestamp"))
+    return cast("EventDict", mask(plain))
 
 
 def _plain(value: object, depth: int) -> Any:
@@ -173,7 +179,10 @@ def _plain(value: object, depth: int) -> Any:
     return without_known_secrets(str(value))
 
 
-def without_known_secrets(text: str) -> str:
+def without_known_secrets(text: str, task: Message | None = None) -> str:
+    """Hide the secrets among the settings, and those in the payload of `task`."""
+    if task is not None:
+        text = secrets_of([task]).hide(text)
     for secret in _secrets:
         text = text.replace(secret, FILTERED)
     return text

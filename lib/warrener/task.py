@@ -1,11 +1,14 @@
 """A task while it is handled: its payload, what it has sent, and whether it has failed."""
 
 import asyncio
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Sequence
 from contextvars import ContextVar
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Generic, TypeVar
 
+from warrener.masking import Secrets
+from warrener.protocol.display import secrets_of
 from warrener.protocol.message import Message, new_id
 
 __all__ = ["Task"]
@@ -18,6 +21,14 @@ class PublishScope:
 
     error: BaseException | None = None
     unconfirmed: list[asyncio.Task[BaseException | None]] | None = None
+    tasks: "Sequence[Task[Any]]" = ()
+    """The tasks of a batch."""
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return secrets_of(
+            task.message for task in ([self] if isinstance(self, Task) else self.tasks)
+        )
 
     def fail(self, error: BaseException) -> None:
         """Fail as if the handler had raised `error`. Only the first failure counts."""
@@ -119,3 +130,9 @@ NOTHING_TO_AWAIT = _NothingToAwait()
 
 current: ContextVar[PublishScope | None] = ContextVar("warrener_current", default=None)
 """The task, or the batch, whose handler is running here."""
+
+
+def current_secrets() -> Secrets | None:
+    """Return what is masked in the payload of the current task, or of the current batch."""
+    scope = current.get()
+    return scope._secrets if isinstance(scope, PublishScope) else None

@@ -1,7 +1,6 @@
 """Browsing, replaying and purging stashed tasks."""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -10,10 +9,11 @@ from typing import Any, Self
 
 import msgspec
 
-from warrener.errors import InvalidTaskError, WarrenerError
-from warrener.masking import FILTERED, mask, mask_text
+from warrener.errors import WarrenerError
+from warrener.masking import Secrets, mask_text
 from warrener.protocol import message as headers
-from warrener.protocol import payloads, queues
+from warrener.protocol import queues
+from warrener.protocol.display import masked_body, secrets_of
 from warrener.protocol.message import Message
 from warrener.transports import Delivery, Transport
 
@@ -23,8 +23,6 @@ Progress = Callable[[], None]
 _BATCH_SIZE = 128
 _LARGEST_LISTED = 100_000  # bytes
 _YEAR_9999 = 253_402_300_799_000
-_BASE64 = re.compile(r"[A-Za-z0-9+/]{100,}={0,2}")
-_SECRET_LINKS = ("endpoint", "inviteLink", "webhook", "webhook_url", "webhookUrl")
 _RESET_HEADERS = dict.fromkeys(
     (
         headers.ATTEMPT,
@@ -36,7 +34,6 @@ _RESET_HEADERS = dict.fromkeys(
         headers.STASHED_AT,
     )
 )
-_decode: payloads.Decoder[Any] = payloads.Decoder()
 
 
 class StashedTask(msgspec.Struct, frozen=True):
@@ -52,16 +49,21 @@ class StashedTask(msgspec.Struct, frozen=True):
 
     @classmethod
     def from_message(cls, message: Message) -> Self:
+        return cls._with_body(message, masked_body(message.body))
+
+    @classmethod
+    def _with_body(cls, message: Message, body: Any) -> Self:
+        secrets = secrets_of([message])  # An earlier release stashed them in clear.
         when = min(message.number(headers.STASHED_AT), _YEAR_9999)
         trace = message.headers.get(headers.TRACEBACK)
         return cls(
             message.id,
             datetime.fromtimestamp(when / 1000, UTC) if when else None,
             message.attempt,
-            _reason(message),
-            mask_text(str(trace)) if trace else None,
+            _reason(message, secrets),
+            mask_text(secrets.hide(str(trace))) if trace else None,
             len(message.body),
-            _masked(message.body),
+            body,
         )
 
     @classmethod
@@ -69,11 +71,7 @@ class StashedTask(msgspec.Struct, frozen=True):
         """Like `from_message`, but leave out a large body, which is slow to mask."""
         if len(message.body) <= _LARGEST_LISTED:
             return cls.from_message(message)
-        return msgspec.structs.replace(
-            cls.from_message(msgspec.structs.replace(message, body=b"null")),
-            size=len(message.body),
-            body="Too large to show here. See it with: warrener stash show",
-        )
+        return cls._with_body(message, "Too large to show here. See it with: warrener stash show")
 
 
 class Selection(msgspec.Struct, frozen=True):
@@ -90,7 +88,9 @@ class Selection(msgspec.Struct, frozen=True):
             return False
         if self.fingerprints and fingerprint(message) not in self.fingerprints:
             return False
-        return self.reason is None or self.reason.casefold() in _reason(message).casefold()
+        if self.reason is None:
+            return True
+        return self.reason.casefold() in _reason(message, secrets_of([message])).casefold()
 
 
 class StashQueue:
@@ -177,31 +177,9 @@ def fingerprint(message: Message) -> str:
     return blake2b(place + message.body, digest_size=12).hexdigest()
 
 
-def _reason(message: Message) -> str:
+def _reason(message: Message, secrets: Secrets) -> str:
     if reason := message.headers.get(headers.REASON):
-        return mask_text(str(reason))
+        return mask_text(secrets.hide(str(reason)))
     if death := message.headers.get("x-first-death-reason"):
         return f"dead-lettered by the broker: {death}"
     return "no reason was recorded"
-
-
-def _masked(body: bytes) -> Any:
-    try:
-        return _mask_base64_and_links(mask(_decode(body)))
-    except InvalidTaskError:
-        return _mask_base64_and_links(mask_text(body[:10_000].decode(errors="backslashreplace")))
-
-
-def _mask_base64_and_links(value: Any) -> Any:
-    """Hide what `mask` misses: base64, which may encode secrets, and links that grant access."""
-    match value:
-        case str():
-            return _BASE64.sub(lambda found: f"[{len(found[0])} characters of base64]", value)
-        case list():
-            return [_mask_base64_and_links(item) for item in value]
-        case dict():
-            return {
-                k: FILTERED if k in _SECRET_LINKS else _mask_base64_and_links(v)
-                for k, v in value.items()
-            }
-    return value

@@ -80,6 +80,7 @@ class BatchCall(Call):
 
     async def _call_handler(self, tasks: list[Task[Any]]) -> BaseException | None:
         batch = PublishScope()
+        batch.tasks = tasks
         current.set(batch)
         try:
             await self._handler(list(tasks))

@@ -54,9 +54,10 @@ def outcome_for(worker: Worker[Any], message: Message, error: BaseException) -> 
 
 def stash(message: Message, error: BaseException) -> Stash:
     trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
+    trace = without_known_secrets(trace, message)
     record = {
-        REASON: describe(error),
-        TRACEBACK: _escape_surrogates(without_known_secrets(trace)[-_TRACEBACK_LENGTH:]) or None,
+        REASON: describe(error, message),
+        TRACEBACK: _escape_surrogates(trace[-_TRACEBACK_LENGTH:]) or None,
         ATTEMPT: message.attempt,
         STASHED_AT: int(time.time() * 1000),
     }
@@ -67,11 +68,11 @@ def is_critical(error: BaseException) -> bool:
     return is_outage(error) or any(isinstance(each, CriticalError) for each in _members(error))
 
 
-def describe(error: BaseException) -> str:
-    """Return one short line about any error, with secrets masked."""
+def describe(error: BaseException, task: Message | None = None) -> str:
+    """Return one short line about any error, with secrets masked, including those of `task`."""
     first = next(_members(error))
     try:
-        text = " ".join(without_known_secrets(str(first))[: 2 * _REASON_LENGTH].split())
+        text = " ".join(without_known_secrets(str(first), task)[: 2 * _REASON_LENGTH].split())
     except Exception:
         text = ""
     if not (text and isinstance(first, WarrenerError)):

@@ -134,14 +134,18 @@ class Settler:
 
     def _log(self, message: Message, outcome: Outcome) -> None:
         log = self._worker.logger
+        if isinstance(outcome, Retry | Stash):
+            current.set(Task(None, message))  # The log hides the current task's secrets.
         match outcome:
             case Retry(copy, delay, error) if not isinstance(error, Postponed):
-                fields = _log_fields(error) | {"delay": delay}
+                fields = _log_fields(error, message) | {"delay": delay}
                 log.warning("task will be retried", id=copy.id, attempt=message.attempt, **fields)
             case Stash(_, error) if self._context.source.is_business_error(error):
-                log.info("task ended in a business error", id=message.id, reason=describe(error))
+                reason = describe(error, message)
+                log.info("task ended in a business error", id=message.id, reason=reason)
             case Stash(copy, error):
-                log.error("task stashed", id=copy.id, attempt=message.attempt, **_log_fields(error))
+                fields = _log_fields(error, message)
+                log.error("task stashed", id=copy.id, attempt=message.attempt, **fields)
             case _ if self._logs_each:
                 name = type(outcome).__name__.lower()
                 log.debug("task settled", id=message.id, outcome=name, size=len(message.body))
@@ -161,7 +165,7 @@ def _is_being_cancelled() -> bool:
     return task is not None and task.cancelling() > 0
 
 
-def _log_fields(error: BaseException) -> dict[str, Any]:
+def _log_fields(error: BaseException, message: Message) -> dict[str, Any]:
     """Only an unexpected error is logged with its traceback."""
     expected = isinstance(error, WarrenerError) or is_critical(error)
-    return {"reason": describe(error)} | ({} if expected else {"exc_info": error})
+    return {"reason": describe(error, message)} | ({} if expected else {"exc_info": error})

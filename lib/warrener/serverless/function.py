@@ -140,8 +140,9 @@ def _result_of(invocation: DirectInvocation) -> Any:
         case Done(value):
             return msgspec.json.decode(payloads.encode(value))
         case Retry(error=error) | Stash(error=error):
-            name, cause = describe_failure(error)
+            name, cause = describe_failure(error, invocation.message)
         case _:
-            name, cause = describe_failure(TimeLimitError("the function's time was up"))
+            timeout = TimeLimitError("the function's time was up")
+            name, cause = describe_failure(timeout, invocation.message)
     # Lambda reports the class's name, and logs the message with no masking.
     raise type(name, (Exception,), {})(cause)

@@ -64,7 +64,7 @@ class Handled:
     @property
     def reason(self) -> str:
         """The error in one line, as the stash shows it. Empty if there was none."""
-        return "" if self.error is None else describe(self.error)
+        return "" if self.error is None else describe(self.error, self.message)
 
     @property
     def value(self) -> Any:

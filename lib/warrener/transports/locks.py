@@ -160,7 +160,7 @@ class LockingConsumer(Consumer):
             self._freed.set()
 
 
-def sanitize(text: str, limit: int) -> str:
+def sanitize(text: str, limit: int, task: Message) -> str:
     """Mask secrets, and escape what a platform's PostgreSQL text column would refuse."""
-    text = mask_text(without_known_secrets(text)[: 2 * limit])
+    text = mask_text(without_known_secrets(text, task)[: 2 * limit])
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")[:limit]

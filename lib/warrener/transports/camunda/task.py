@@ -57,7 +57,7 @@ class ExternalTask(LockedTask):
             case Done(value):
                 await self._complete("complete", value)
             case Stash(error=BpmnError() as error):
-                text = sanitize(str(error.message), _MAX_BPMN_MESSAGE)
+                text = sanitize(str(error.message), _MAX_BPMN_MESSAGE, self.message)
                 fields = {"errorCode": str(error.code), "errorMessage": text}
                 await self._complete("bpmnError", error.variables, **fields)
             case Stash(message, error):
@@ -81,12 +81,12 @@ class ExternalTask(LockedTask):
     async def _fail(
         self, attempts: Attempts, reason: str, error: BaseException, delay: float = 0
     ) -> None:
-        full_trace = without_known_secrets("".join(traceback.format_exception(error)))
+        full_trace = without_known_secrets("".join(traceback.format_exception(error)), self.message)
         trace = full_trace[-_MAX_TRACEBACK:]  # cutting before masking could leave half a secret
         await self._send(
             "failure",
-            errorMessage=sanitize(reason, _MAX_MESSAGE),
-            errorDetails=f"{attempts.line()}\n{sanitize(trace, 2 * _MAX_TRACEBACK)}",
+            errorMessage=sanitize(reason, _MAX_MESSAGE, self.message),
+            errorDetails=f"{attempts.line()}\n{sanitize(trace, 2 * _MAX_TRACEBACK, self.message)}",
             retries=attempts.retries,
             retryTimeout=milliseconds(delay),
         )

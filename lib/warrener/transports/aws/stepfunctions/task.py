@@ -35,12 +35,12 @@ class _Envelope(msgspec.Struct, rename="camel"):
 _decode_envelope: payloads.Decoder[_Envelope] = payloads.Decoder(_Envelope)
 
 
-def describe_failure(error: BaseException) -> tuple[str, str]:
+def describe_failure(error: BaseException, task: Message) -> tuple[str, str]:
     """Return the error name that a state's `Retry` and `Catch` match, and the cause."""
     name = "CriticalError" if is_outage(error) else type(error).__name__
     if isinstance(error, BpmnError):
         name = error.code
-    return name[:256], sanitize(str(error), 8000)
+    return name[:256], sanitize(str(error), 8000, task)
 
 
 def to_json(value: Any, what: str) -> str:
@@ -91,7 +91,7 @@ class StateTask(LockedTask):
                 await self.fail(error)
 
     async def fail(self, error: BaseException) -> None:
-        name, cause = describe_failure(error)
+        name, cause = describe_failure(error, self.message)
         try:
             await self._send("send_task_failure", error=name, cause=cause)
         except RefusedError as refusal:

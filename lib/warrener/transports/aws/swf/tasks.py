@@ -35,7 +35,7 @@ class ActivityTask(LockedTask):
             case Stash(message, cause):
                 await self._fail(Failure(message.headers[REASON], type(cause).__name__))
             case Retry(message, delay, cause):
-                text, headers = sanitize(str(cause), 500), dict(message.headers)
+                text, headers = sanitize(str(cause), 500, message), dict(message.headers)
                 await self._fail(Failure(text, type(cause).__name__, delay, headers))
             case Release():
                 headers = dict(self.message.headers)
