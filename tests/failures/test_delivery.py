@@ -10,6 +10,7 @@ from pamqp.commands import Basic
 
 from tests.failures.scene import TYPE, Scene
 from tests.support.waiting import eventually
+from warrener.protocol.message import CRASHES, Message
 
 
 async def supervise(scene, until, **env):
@@ -77,6 +78,29 @@ async def test_a_worker_that_shares_the_killers_process_loses_no_task_to_the_sta
     await supervise(scene, settled)
 
     assert await scene.count("stash/bystander") == 0
+
+
+async def test_a_slow_suspect_holds_up_other_work_only_briefly(scene):
+    other = """
+        import warrener
+        class Other(warrener.Worker):
+            type = "other"
+            async def handle(self, task):
+                open("other-done", "w").close()
+    """
+    scene.fleet.add_worker("other", other)
+    scene.names = ("other", "jobs")
+    async with scene.transport() as transport:
+        suspect = Message(b'{"n": 1, "do": "wait", "amount": 600}', "id", {CRASHES: 4})
+        await transport.publish(f"suspects/{TYPE}", suspect)
+        scene.start(SIMULTANEOUS_TASKS=2)
+        await eventually(lambda: scene.events("began", 1))
+
+        await transport.publish("other", Message(b"{}"))
+        await scene.send([2])
+
+    await eventually((scene.fleet.directory / "other-done").exists)
+    await scene.until_done([2])
 
 
 async def test_two_kills_in_a_row_do_not_make_a_worker_run_its_tasks_one_by_one(scene):

@@ -73,4 +73,4 @@ async def test_a_connection_too_busy_for_heartbeats_is_not_taken_for_dead(amqp_u
 
     async with Steady({"REGISTRY_URL": amqp_url + "?heartbeat=2"}) as worker:
         await eventually(lambda: worker.done >= 110, 90)
-        assert worker._runtime.pipelines[0].consumer.reconnects == 0
+        assert worker._runtime.pipelines[0].consumers[0].reconnects == 0

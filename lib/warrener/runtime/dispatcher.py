@@ -72,11 +72,16 @@ class Dispatcher:
         self._stopped = True
         self._dispatch()
 
+    def release_all(self) -> None:
+        """Cancel the running calls, and give back their tasks and those that are waiting."""
+        for call in [call for call in self.calls if call.deadline]:
+            self._cancel(call, [Release()] * len(call.deliveries))
+        self._release_waiting()
+
     async def drain(self, force_stop: asyncio.Event) -> None:
         """Give running calls SHUTDOWN_TIMEOUT to finish, then cancel them."""
         await self.wait_until_idle(self._config.shutdown_timeout, unless=force_stop.is_set)
-        for call in [call for call in self.calls if call.deadline]:
-            self._cancel(call, [Release()] * len(call.deliveries))
+        self.release_all()
         await self._cancelling.finish(timeout=_TIME_TO_CLEAN_UP + 1)
         self._backoff.reset()
         self._isolation.on_release.discard(self._dispatch)
@@ -115,10 +120,7 @@ class Dispatcher:
 
     def _dispatch(self) -> None:
         if self._stopped:
-            for queue in (self._suspects, self._waiting):
-                while queue:
-                    self.settler.settle_soon(queue.popleft(), Release())
-            return
+            return self._release_waiting()
         while self._suspects and self._free_slots() > 0:
             self._start_call(self._suspects)
         if self._isolation.holds or self._slot_wanted:
@@ -128,6 +130,11 @@ class Dispatcher:
             if backoff.active and (backoff.waiting or self.calls):
                 return
             self._start_call(self._waiting)
+
+    def _release_waiting(self) -> None:
+        for queue in (self._suspects, self._waiting):
+            while queue:
+                self.settler.settle_soon(queue.popleft(), Release())
 
     def _start_call(self, queue: deque[Delivery]) -> None:
         first = queue.popleft()

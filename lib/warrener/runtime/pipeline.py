@@ -1,44 +1,44 @@
 """The path that every delivery of one type takes through a worker.
 
-    consumer -> crash detector -> [ordering] -> [rate limiter] -> dispatcher -> call -> settler
+    consumer -> [sequencer] -> crash detector -> [turns] -> [rate limiter] -> dispatcher -> call
 
-The stages in brackets are built only for a worker that declares them. A delivery's outcome goes
-from the settler back through the same stages, and then to the transport.
+The stages in brackets are built only for a worker that needs them: the sequencer and turns are the
+two halves of `order_by`. A call's outcome goes to the settler, then back through the same stages,
+and then to the transport.
 """
 
 import asyncio
-from collections.abc import Callable
 from functools import partial
 
 from warrener._util.background import Background
-from warrener.hooks import overrides
 from warrener.protocol import queues
+from warrener.retry import retry_forever
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.dispatcher import Dispatcher
 from warrener.runtime.executors.base import Executor
 from warrener.runtime.middleware import with_middleware
 from warrener.runtime.settler import Settle, Settler
-from warrener.runtime.stages.base import Stage
+from warrener.runtime.stages.base import Stage, with_identify
 from warrener.runtime.stages.crashes import CrashDetector
-from warrener.transports import Consumer, Delivery, Transport
+from warrener.transports import Consumer, Observable, Transport
+from warrener.transports.base import Deliver
 
 
 class Pipeline:
     def __init__(self, context: WorkerContext, type: str, executor: Executor) -> None:
         self.type = type
         self.paused = False
-        self.consumer: Consumer | None = None
+        self.has_turns = False
+        """Whether it runs ordered tasks, which it may have inherited from an earlier deploy."""
+        self.consumers: list[Consumer] = []
         self._context = context
         self._is_ordered = context.worker.order_by is not None
-        self._queue = queues.turns(type) if self._is_ordered else type
         self._stopping = False
+        self._stages: list[Stage] = []
         self._closing_consumers = Background()
-
         self.settler = Settler(context, acks_directly=not self._is_ordered)
         handler = with_middleware(executor.run, context, type)
         self.dispatcher = Dispatcher(context, executor, handler, self.settler)
-        self._stages = self._build_stages()
-        self._offer = self._connect_stages()
 
     @property
     def not_ready_reason(self) -> str | None:
@@ -46,20 +46,24 @@ class Pipeline:
             return None  # A paused worker is ready, or a fix could not be deployed during a pause.
         if self._stopping:
             return "stopping"
-        if self.consumer is None or not self.consumer.consuming:
+        if not (self.consumers and all(each.consuming for each in self.consumers)):
             return "not consuming"
         return "the broker is not confirming" if self._context.transport.stalled else None
 
     async def start(self) -> None:
         """Start consuming. It is called again to resume after a pause."""
-        context = self._context
+        context, worker = self._context, self._context.worker
         self.paused = False
+        if not self._stages:
+            self.has_turns = self._is_ordered or await self._finds_turns()
+            self._stages = self._build_stages()
+        offer = with_identify(worker, self._connect_stages())
         self.dispatcher.start()
-        deliver = self._identify if overrides(context.worker, "identify") else self._offer
-        exchange = None if self._is_ordered else context.worker.exchange
-        self.consumer = await context.source.consume(
-            self._queue, deliver, context.config.prefetch, exchange
-        )
+        consume, prefetch = context.source.consume, context.config.prefetch
+        if not self._is_ordered:  # Otherwise the sequencer reads the work queue.
+            self.consumers = [await consume(self.type, offer, prefetch, worker.exchange)]
+        if self.has_turns:
+            self.consumers.append(await consume(queues.turns(self.type), offer, prefetch))
         for stage in self._stages:
             await stage.start()
 
@@ -67,9 +71,20 @@ class Pipeline:
         """Give back the tasks that have not started. Those that are running go on."""
         self.paused = True
         await self._stop_intake()
-        if self.consumer is not None:
-            self._closing_consumers.start(self._close_when_settled(self.consumer))
-            self.consumer = None
+        consumers, self.consumers = self.consumers, []
+        self._closing_consumers.start(self._close_when_settled(consumers))
+
+    async def adopt_turns(self) -> None:
+        """Start running turns too, if a replica with `order_by` has appeared since our start."""
+        if self.has_turns or not await self._finds_turns():
+            return
+        was_paused = self.paused
+        await self.pause()
+        stages, self._stages = self._stages, []
+        for stage in stages:
+            await stage.close()
+        if not was_paused:
+            await self.start()
 
     async def drain(self, force_stop: asyncio.Event) -> None:
         """Stop for good. Running tasks get SHUTDOWN_TIMEOUT, or until `force_stop` is set."""
@@ -80,53 +95,55 @@ class Pipeline:
         for stage in self._stages:
             await stage.close()
         await self._closing_consumers.finish(timeout=1)
-        if self.consumer is not None:
-            await self.consumer.close()
+        await asyncio.gather(*(each.close() for each in self.consumers))
+
+    async def _finds_turns(self) -> bool:
+        """Removing `order_by` must not strand the tasks that were waiting for their turn."""
+        context = self._context
+        if not (context.source is context.transport and isinstance(context.source, Observable)):
+            return False
+        exists = partial(context.transport.exists, queues.turns(self.type))
+        return await retry_forever("reach the broker", exists, worker=self.type)
 
     def _build_stages(self) -> list[Stage]:
         context, worker, dispatcher = self._context, self._context.worker, self.dispatcher
         stages: list[Stage] = []
         if isinstance(context.source, Transport):  # Other platforms count crashes themselves.
-            stages.append(CrashDetector(context, self._queue, dispatcher))
-        if self._is_ordered:
-            from warrener.runtime.stages.ordering.stage import Ordering
+            stages.append(CrashDetector(context, self.type, self.has_turns, dispatcher))
+        if self.has_turns:
+            from warrener.runtime.stages.ordering.sequencer import Sequencer
+            from warrener.runtime.stages.ordering.turns import Turns
 
-            stages.append(Ordering(context, self.type, dispatcher))
+            stages.append(turns := Turns(context, self.type, dispatcher))
+            if self._is_ordered:
+                stages.insert(0, Sequencer(context, self.type, self.settler, turns))
         if worker.rate_limit is not None:
             from warrener.runtime.stages.rate_limit import RateLimiter
 
             stages.append(RateLimiter(context, worker.rate_limit, self.settler))
         return stages
 
-    def _connect_stages(self) -> Callable[[Delivery], None]:
+    def _connect_stages(self) -> Deliver:
         """Link the stages in both directions, and return the way into the first."""
-        offer = self.dispatcher.offer
+        offer: Deliver = self.dispatcher.offer
         for stage in reversed(self._stages):
             stage.forward, offer = offer, stage.offer
-        settle: Settle = partial(self._context.source.settle, self._queue)
+        settle: Settle = partial(self._context.source.settle, self.type)
         self.settler.ack = settle
         for stage in self._stages:
             stage.settle_upstream, settle = settle, stage.settle
         self.settler.settle_upstream = settle
         return offer
 
-    def _identify(self, delivery: Delivery) -> None:
-        try:
-            delivery.message = self._context.worker.identify(delivery.message) or delivery.message
-        except Exception:
-            self._context.worker.logger.exception("identify failed; the task keeps its id")
-        self._offer(delivery)
-
     async def _stop_intake(self) -> None:
-        # The consumer stops first, or what is given back would be delivered again at once.
-        if self.consumer is not None:
-            await self.consumer.cancel()
+        # The consumers stop first, or what is given back would be delivered again at once.
+        await asyncio.gather(*(each.cancel() for each in self.consumers))
         self.dispatcher.stop()
         for stage in self._stages:
             await stage.stop()
 
-    async def _close_when_settled(self, consumer: Consumer) -> None:
+    async def _close_when_settled(self, consumers: list[Consumer]) -> None:
         try:
             await self.dispatcher.wait_for_current_calls()
         finally:
-            await consumer.close()
+            await asyncio.gather(*(each.close() for each in consumers))

@@ -10,7 +10,7 @@ from warrener._util.condition import Condition
 from warrener.errors import InvalidTaskError, Postponed, WarrenerError
 from warrener.hooks import overrides
 from warrener.log import logs_each_message
-from warrener.protocol.message import CRASHES, REPLY_TO, Message
+from warrener.protocol.message import CRASHES, REPLY_TO, TURN, Message
 from warrener.protocol.outcome import CANCELLED, Done, Outcome, Release, Retry, Stash
 from warrener.protocol.queues import REPLY_PREFIX, check_type
 from warrener.protocol.replies import reply_to
@@ -53,7 +53,7 @@ class Settler:
         if not (self._acks_directly and type(outcome) is Done):
             return False
         headers = delivery.message.headers
-        return not (headers and (REPLY_TO in headers or CRASHES in headers))
+        return not (headers and (REPLY_TO in headers or CRASHES in headers or TURN in headers))
 
     def settle_soon(self, delivery: Delivery, outcome: Outcome) -> None:
         """Settle in the background, so that a slow hook or broker takes no handler slot."""

@@ -136,12 +136,15 @@ class StatusReader:
         worker.paused = await is_paused(self.transport, type)
         worker.stashed = await count(queues.stash(type))
         worker.delayed = await self._broker.count_delayed(type)
-        consumed = queues.turns(type) if ordered else type
-        worker.suspects = await count(queues.suspects(consumed))
+        worker.suspects = await count(queues.suspects(type))
+        turns = queues.turns(type)
         if ordered:
-            ready, worker.consumers = await self._broker.inspect(consumed) or (0, 0)
+            ready, worker.consumers = await self._broker.inspect(turns) or (0, 0)
             worker.ready += ready
-            worker.delayed += await self._broker.count_delayed(consumed)
+            worker.delayed += await self._broker.count_delayed(turns)
+            worker.suspects += await count(queues.suspects(turns))
+        elif not worker.consumers and await self.transport.exists(turns):
+            self._declared[type].ordered = True  # It had order_by, so it will be counted again.
         return worker
 
     async def _count_ordered(self, workers: list[WorkerStatus], warnings: list[str]) -> None:

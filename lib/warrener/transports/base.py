@@ -27,6 +27,11 @@ class Delivery(ABC):
     def held(self) -> bool:
         """True until it is acknowledged, or the broker takes it back."""
 
+    @property
+    def uninterrupted(self) -> bool:
+        """True if its consumer is known to have been subscribed ever since it was delivered."""
+        return self.held
+
     @abstractmethod
     async def ack(self) -> None:
         """Remove the message from its queue, if it is still held. The ack may be buffered."""
@@ -124,6 +129,10 @@ class Transport(Source):
     @abstractmethod
     async def count(self, queue: str) -> int:
         """Return the number of ready messages, which is 0 for a missing queue."""
+
+    async def exists(self, queue: str) -> bool:
+        """Whether the queue has been used. If that is not known, whether it has ready messages."""
+        return await self.count(queue) > 0
 
     async def broadcast(self, body: bytes) -> None:
         """Send a command to every current listener. It is not stored."""

@@ -99,11 +99,16 @@ class ControlListener:
 
     async def _obey(self) -> None:
         pipeline = self._pipeline
+        if self._worker.order_by is not None:
+            with suppress(WarrenerError):  # Replicas without order_by will look for our turns.
+                await self._transport.broadcast(msgspec.json.encode(Command("check-pause")))
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_EVERY):
                     await self._pause_changed.wait()
-            self._pause_changed.clear()
+            if self._pause_changed.is_set():
+                self._pause_changed.clear()
+                await retry_forever("resume", pipeline.adopt_turns, lambda _: True)
             if await self._should_pause() == pipeline.paused:
                 continue
             if pipeline.paused:
@@ -149,7 +154,7 @@ class ControlListener:
             rate=(now.done - then.done) / max(now.at - then.at, 1),
             done_history=[after.done - before.done for before, after in steps],
             failed_history=[after.failed - before.failed for before, after in steps],
-            ordered=self._worker.order_by is not None,
+            ordered=pipeline.has_turns,
         )
         if schedule is not None and pipeline.type == self._worker.type:
             report.schedule = str(schedule)

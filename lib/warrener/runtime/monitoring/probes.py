@@ -137,6 +137,6 @@ class _Metrics(Collector):
             buckets = list(zip(bounds, accumulate(stats.durations), strict=True))
             duration.add_metric(worker, buckets, stats.seconds)
             in_flight.add_metric(worker, pipeline.dispatcher.in_flight)
-            reconnects.add_metric(worker, pipeline.consumer.reconnects if pipeline.consumer else 0)
+            reconnects.add_metric(worker, sum(each.reconnects for each in pipeline.consumers))
             ready.add_metric(worker, pipeline.not_ready_reason is None)
         yield from (tasks, duration, in_flight, reconnects, ready)

@@ -17,7 +17,7 @@ from warrener._util.background import Background
 from warrener.errors import CrashError, WarrenerError
 from warrener.log import get_logger
 from warrener.protocol import queues
-from warrener.protocol.message import CRASHES
+from warrener.protocol.message import CRASHES, TURN
 from warrener.protocol.outcome import Outcome
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.dispatcher import Dispatcher
@@ -45,12 +45,13 @@ class _GroupRun(NamedTuple):
 
 
 class CrashDetector(Stage):
-    def __init__(self, context: WorkerContext, queue: str, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, context: WorkerContext, type: str, has_turns: bool, dispatcher: Dispatcher
+    ) -> None:
         assert isinstance(context.source, Transport)
         self._context = context
         self._transport = context.source
-        self._queue = queue
-        self._suspects = queues.suspects(queue)
+        self._queues = [type, queues.turns(type)] if has_turns else [type]
         self._dispatcher = dispatcher
         self._isolation = isolation_lock()
         self._redelivered: list[Delivery] = []
@@ -121,8 +122,9 @@ class CrashDetector(Stage):
         await self._requeue(delivery, crashes + (crashes < RUN_IN_GROUP))
 
     async def _requeue(self, delivery: Delivery, crashes: int, delay: float = 0) -> None:
-        queue = self._suspects if crashes >= RUN_IN_GROUP else self._queue
         copy = delivery.message.with_headers({CRASHES: crashes})
+        queue = self._queues[-1 if TURN in copy.headers else 0]
+        queue = queues.suspects(queue) if crashes >= RUN_IN_GROUP else queue
         await self._transport.move(delivery, queue, copy, delay)
         if crashes >= RUN_IN_GROUP:
             self._has_suspects.set()
@@ -140,28 +142,31 @@ class CrashDetector(Stage):
     # Running suspects
 
     async def _check_for_suspects(self) -> None:
-        with suppress(WarrenerError):
-            await self._transport.declare(self._suspects)
+        suspect_queues = [queues.suspects(queue) for queue in self._queues]
+        for queue in suspect_queues:
+            with suppress(WarrenerError):
+                await self._transport.declare(queue)
         while not self._closed:
             self._has_suspects.clear()
-            with suppress(WarrenerError):  # The consumer reports an outage.
-                while not self._stopped and await self._transport.count(self._suspects):
-                    began = monotonic()
-                    await self._run_round()
-                    await asyncio.sleep(min(monotonic() - began, 2 * _ROUND))  # for other work
+            for queue in suspect_queues:
+                with suppress(WarrenerError):  # The consumer reports an outage.
+                    while not self._stopped and await self._transport.count(queue):
+                        began = monotonic()
+                        await self._run_round(queue)
+                        await asyncio.sleep(min(monotonic() - began, 2 * _ROUND))  # for other work
             ran_lately = monotonic() - self._last_run.ended < _CHECK_EVERY
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CHECK_SOON if ran_lately else _CHECK_EVERY):
                     await self._has_suspects.wait()
 
-    async def _run_round(self) -> None:
+    async def _run_round(self, queue: str) -> None:
         # A suspect is taken only when it can start, since any crash while it is held counts.
         async with self._isolation.acquire():
             await self._dispatcher.wait_for_free_slot()
             async with self._isolation.exclusive(_ROUND):
                 ends = monotonic() + _ROUND
-                async with self._transport.read(self._suspects) as reader:
-                    get_logger(queue=self._queue).warning(
+                async with self._transport.read(queue) as reader:
+                    get_logger(queue=queue).warning(
                         "running suspect tasks apart; their workers died while holding them"
                     )
                     while not self._stopped and await self._run_group(reader):
@@ -189,7 +194,7 @@ class CrashDetector(Stage):
     async def _take_group(self, reader: Reader) -> list[Delivery]:
         group: list[Delivery] = []
         while len(group) < _GROUP_SIZE and (delivery := await reader.take()):
-            crashes = delivery.message.number(CRASHES)
+            crashes = max(delivery.message.number(CRASHES), RUN_IN_GROUP)
             delivery.message = delivery.message.with_headers({CRASHES: crashes})
             if delivery.redelivered and not self._only_lost_connection(delivery):
                 await self._count_suspect(delivery, crashes + 1)
@@ -198,7 +203,7 @@ class CrashDetector(Stage):
             elif not group:
                 return [delivery]
             else:  # It must not be held while others run.
-                await self._transport.move(delivery, self._suspects, delivery.message)
+                await self._requeue(delivery, crashes)
                 break
         return group
 

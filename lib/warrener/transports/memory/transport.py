@@ -11,6 +11,7 @@ from pathlib import Path
 from warrener._util.background import Background
 from warrener.env import Env
 from warrener.errors import BrokerError, SettingError
+from warrener.protocol import queues
 from warrener.protocol.message import Message
 from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport
 from warrener.transports.memory.store import Claim, Store, Watcher
@@ -53,6 +54,9 @@ class Memory(Transport):
     async def count(self, queue: str) -> int:
         self.store.requeue_orphans()
         return self.store.count(queue)
+
+    async def exists(self, queue: str) -> bool:
+        return any(name in (queue, queues.suspects(queue)) for name, _ in self.store.unfinished())
 
     async def connect(self) -> None:
         """There is nothing to connect to."""

@@ -125,6 +125,10 @@ class _Delivery(Delivery):
     def held(self) -> bool:
         return self.channel.is_open and self.tag in self.channel.ledger.unfinished
 
+    @property
+    def uninterrupted(self) -> bool:
+        return self.channel.is_open
+
     async def ack(self) -> None:
         self.channel.ack(self.tag)
 

@@ -88,6 +88,9 @@ class RabbitMQ(Transport):
         ready, _ = await self._topology.inspect(queue) or (0, 0)
         return ready
 
+    async def exists(self, queue: str) -> bool:
+        return await self._topology.inspect(queue) is not None
+
     async def connect(self) -> None:
         async with self._consuming.temporary_channel():
             pass

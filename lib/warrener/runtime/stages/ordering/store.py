@@ -1,155 +1,215 @@
-"""The tasks of an ordered worker, standing in line by key, in MongoDB."""
+"""The lines of one type that are kept in MongoDB."""
 
 import asyncio
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from pymongo import IndexModel, ReturnDocument
 
 from warrener._util.coalescing import Coalescer
-from warrener.db import Mongo
+from warrener.db import Document, Mongo
 from warrener.protocol.message import TURN, Message, new_id
 
-LEASE = 10  # seconds; how long a dead process holds up the keys that it was running
-OVERDUE = 30  # seconds after which a turn that is in no queue counts as lost
-_NEVER = datetime.fromtimestamp(0, UTC)
-_DONE_IS_KEPT = 3600  # seconds; so that a task which is delivered again does not queue again
+LARGEST_BODY = 15 * 2**20  # A row is one MongoDB document.
+_KEEP_DONE = 3600  # seconds; so that a finished task which is delivered again is recognised
+_IN_LINE = {"key": {"$exists": True}}
+
+
+class Turn(NamedTuple):
+    """Permission to run the first task of a stored line. It travels in a header."""
+
+    row: str
+    key: str
+    number: int = 0
+    """Each retry has the next number, which makes copies of the earlier turn void."""
+
+    @classmethod
+    def of(cls, message: Message) -> Self | None:
+        if TURN not in message.headers:
+            return None
+        match str(message.headers[TURN]).split(":"):
+            case [row, key]:
+                return cls(row, key)
+            case [row, key, number] if number.isdecimal() and len(number) < 18:
+                return cls(row, key, int(number))
+        return None
+
+    def attach_to(self, message: Message) -> Message:
+        return message.with_headers({TURN: ":".join(map(str, self))})
 
 
 class OrderStore:
-    """A row is `{queue, key, place, id, digest, headers, body}`.
+    """Each task is a row: `{queue, key, place, id, digest, headers, body}`.
 
-    Later it gets `called`, then `lease` and `claim`, and last `done`.
+    `called` is when its turn was sent, or is due again after a retry, and `number` is that turn's.
+    `owner` is the replica that is running it. A finished row keeps only its digest and `done`.
     """
 
     def __init__(self, db: Mongo, queue: str) -> None:
         self._rows = db["warrener.line"]
         self._counters = db["warrener.line.places"]
         self._queue = queue
-        # Every task needs these three writes, so the tasks in hand share them.
+        # Every stored task needs these three writes, so tasks that run together share them.
         self._calls = Coalescer(self._mark_all_called)
         self._claims = Coalescer(self._claim_all)
         self._endings = Coalescer(self._mark_all_done)
 
-    async def close(self) -> None:
-        await asyncio.gather(self._calls.close(), self._claims.close(), self._endings.close())
-
-    async def prepare(self) -> None:
+    async def create_indexes(self) -> None:
         await self._rows.create_indexes(
             [
                 IndexModel([("queue", 1), ("key", 1), ("place", 1)]),
                 IndexModel([("queue", 1), ("digest", 1)]),
                 IndexModel("called", sparse=True),
-                IndexModel("done", expireAfterSeconds=_DONE_IS_KEPT),
+                IndexModel("done", expireAfterSeconds=_KEEP_DONE),
             ]
         )
 
-    def row_for(self, key: str, message: Message) -> dict[str, Any]:
-        id = message.id or new_id()
+    async def close(self) -> None:
+        await asyncio.gather(self._calls.close(), self._claims.close(), self._endings.close())
+
+    # For the leader
+
+    def make_row(self, key: str, message: Message) -> Document:
+        message = message.with_headers({TURN: None})  # This also gives it an id if it has none.
         return {
             "_id": new_id(),
             "queue": self._queue,
             "key": key,
-            "id": id,
-            "digest": blake2b(id.encode() + b"\0" + message.body, digest_size=16).hexdigest(),
+            "id": message.id,
+            "digest": digest(message),
             "headers": msgspec.msgpack.encode(message.headers),
             "body": message.body,
         }
 
-    async def join(self, rows: list[dict[str, Any]], perhaps_again: Collection[str]) -> None:
-        """Put rows at the end of their lines, but for digests `perhaps_again` that are there."""
-        if perhaps_again:
-            among = {"queue": self._queue, "digest": {"$in": list(perhaps_again)}}
-            standing = set(await self._rows.distinct("digest", among))
-            rows = [row for row in rows if row["digest"] not in standing]
-        if not rows:
-            return
-        counter = await self._counters.find_one_and_update(
+    async def append(self, rows: list[Document]) -> None:
+        """Put rows at the end of their lines. After a failure, call it again with the same rows."""
+        if any("place" in row for row in rows):
+            written = await self._rows.distinct("_id", {"_id": {"$in": [r["_id"] for r in rows]}})
+            rows = [row for row in rows if row["_id"] not in written]
+        if rows:
+            last = (await self._increment("last", len(rows)))["last"]
+            for place, row in enumerate(rows, last - len(rows) + 1):
+                row["place"] = place
+            await self._rows.insert_many(rows)
+
+    async def keys(self, among: Collection[str] | None = None) -> set[str]:
+        """Return the keys that have a stored line."""
+        wanted = _IN_LINE if among is None else {"key": {"$in": list(among)}}
+        groups = self._rows.aggregate(
+            [{"$match": {"queue": self._queue} | wanted}, {"$group": {"_id": "$key"}}]
+        )
+        return {group["_id"] async for group in groups}
+
+    async def find_digests(self, digests: list[str]) -> dict[str, str | None]:
+        """Return those that were stored before, each with its key, or None if it is done."""
+        among = {"queue": self._queue, "digest": {"$in": digests}}
+        rows = self._rows.find(among, {"digest": 1, "key": 1})
+        return {row["digest"]: row.get("key") async for row in rows}
+
+    async def count_recovery(self) -> int:
+        """Return how many leaders in a row have been given the last one's unfinished tasks."""
+        return int((await self._increment("recoveries"))["recoveries"])
+
+    async def count_reading(self, body: bytes) -> int:
+        """Return how often a leader has begun to read this body's key without finishing."""
+        name = blake2b(body, digest_size=16).hexdigest()
+        return int((await self._increment(f"readings.{name}"))["readings"][name])
+
+    async def reset(self, counter: str) -> None:
+        await self._counters.update_one({"_id": self._queue}, {"$unset": {counter: ""}})
+
+    # For every replica
+
+    async def first_turn(self, key: str, again: bool) -> Message | None:
+        """Return the first task's turn. Without `again`, return None if it was sent before."""
+        row = await self._rows.find_one({"queue": self._queue, "key": key}, sort=[("place", 1)])
+        if row is None or ("called" in row and not again):
+            return None
+        message = Message(row["body"], row["id"], msgspec.msgpack.decode(row["headers"]))
+        return Turn(row["_id"], key, row.get("number", 0)).attach_to(message)
+
+    async def mark_called(self, turn: Turn) -> None:
+        await self._calls.ask(turn.row)
+
+    async def overdue(self, seconds: float) -> list[Document]:
+        """Return the key and the owner of each row whose turn was due that long ago."""
+        late = {"queue": self._queue, "called": {"$lt": _now() - timedelta(seconds=seconds)}}
+        return await self._rows.find(late, {"key": 1, "owner": 1}).to_list(None)
+
+    async def claim(self, turn: Turn, owner: str) -> bool:
+        """Return False if the turn is void, or if another replica owns its row."""
+        return turn.row in await self._claims.ask((turn, owner))
+
+    async def find_current(self, turn: Turn) -> Document | None:
+        """Return the row's owner, or None if the turn is void."""
+        return await self._rows.find_one(_current(turn), {"owner": 1})
+
+    async def disown(self, turn: Turn, owner: str) -> None:
+        await self._rows.update_one({"_id": turn.row, "owner": owner}, {"$unset": {"owner": ""}})
+
+    async def record_retry(self, turn: Turn, copy: Message, delay: float) -> None:
+        retry = {
+            "number": turn.number,
+            "headers": msgspec.msgpack.encode(copy.headers),
+            "called": _now() + timedelta(seconds=delay),
+        }
+        earlier = {"_id": turn.row, "number": {"$not": {"$gte": turn.number}}} | _IN_LINE
+        await self._rows.update_one(earlier, {"$set": retry, "$unset": {"owner": ""}})
+
+    async def mark_done(self, turn: Turn) -> None:
+        await self._endings.ask(turn.row)
+
+    async def remove(self, turn: Turn) -> None:
+        await self._rows.delete_one({"_id": turn.row})
+
+    async def _increment(self, counter: str, by: int = 1) -> Any:
+        return await self._counters.find_one_and_update(
             {"_id": self._queue},
-            {"$inc": {"last": len(rows)}},
+            {"$inc": {counter: by}},
             upsert=True,
             return_document=ReturnDocument.AFTER,
         )
-        first = counter["last"] - len(rows) + 1
-        await self._rows.insert_many([row | {"place": n} for n, row in enumerate(rows, first)])
-
-    async def first_uncalled(self, key: str) -> Message | None:
-        """The task at the head of a line, unless it has been sent for its turn already."""
-        row = await self._rows.find_one({"queue": self._queue, "key": key}, sort=[("place", 1)])
-        if row is None or row.get("called", _NEVER).year > _NEVER.year:
-            return None
-        headers = msgspec.msgpack.decode(row["headers"]) | {TURN: f"{row['_id']}:{key}"}
-        return Message(row["body"], row["id"], headers)
-
-    async def mark_called(self, row: str) -> None:
-        await self._calls.ask(row)
-
-    async def overdue_keys(self) -> list[str]:
-        """Keys whose turn should have come long ago. They are marked as not yet called."""
-        overdue = {
-            "queue": self._queue,
-            "called": {"$lt": _now() - timedelta(seconds=OVERDUE)},
-            "lease": {"$not": {"$gt": _now()}},
-        }
-        await self._rows.update_many(overdue, {"$set": {"called": _NEVER}})
-        return await self._rows.distinct("key", {"queue": self._queue, "called": _NEVER})
-
-    async def claim(self, row: str) -> bool:
-        leased = await self._claims.ask(row)
-        won = row in leased
-        leased.discard(row)  # a turn that was sent twice may be in the same group twice
-        return won
-
-    async def renew(self, rows: list[str]) -> None:
-        await self._rows.update_many({"_id": {"$in": rows}, "lease": {"$ne": None}}, _leased())
-
-    async def let_go(self, row: str, back_in: float) -> None:
-        back = _now() + timedelta(seconds=back_in)
-        await self._rows.update_one(
-            _standing(row), {"$unset": {"lease": ""}, "$max": {"called": back}}
-        )
-
-    async def is_standing(self, row: str) -> bool:
-        return bool(await self._rows.find_one(_standing(row), {"_id": 1}))
-
-    async def mark_done(self, row: str) -> None:
-        await self._endings.ask(row)
-
-    async def remove(self, row: str) -> None:
-        await self._rows.delete_one({"_id": row})
 
     async def _mark_all_called(self, rows: list[str]) -> None:
-        await self._rows.update_many(_standing(*rows), {"$max": {"called": _now()}})
+        await self._rows.update_many(
+            {"_id": {"$in": rows}} | _IN_LINE, {"$max": {"called": _now()}}
+        )
 
-    async def _claim_all(self, rows: list[str]) -> set[str]:
-        """Return those that were free. `claim` tells them from rows that another has leased."""
-        free, claim = _standing(*rows) | {"lease": {"$not": {"$gt": _now()}}}, new_id()
-        if (await self._rows.update_many(free, _leased(claim=claim))).matched_count == len(rows):
+    async def _claim_all(self, claims: list[tuple[Turn, str]]) -> Collection[str]:
+        owner = claims[0][1]  # It is always this replica.
+        rows = [turn.row for turn, _ in claims]
+        current = {"_id": {"$in": rows}, "$or": _by_number([turn for turn, _ in claims])} | _IN_LINE
+        free = current | {"owner": {"$in": [None, owner]}}
+        if (await self._rows.update_many(free, {"$set": {"owner": owner}})).matched_count == len(
+            rows
+        ):
             return set(rows)
-        return set(await self._rows.distinct("_id", {"_id": {"$in": rows}, "claim": claim}))
+        return set(await self._rows.distinct("_id", current | {"owner": owner}))
 
     async def _mark_all_done(self, rows: list[str]) -> None:
-        gone = dict.fromkeys(("key", "headers", "body", "called", "lease", "claim"), "")
+        gone = dict.fromkeys(("key", "headers", "body", "called", "number", "owner"), "")
         await self._rows.update_many(
             {"_id": {"$in": rows}}, {"$set": {"done": _now()}, "$unset": gone}
         )
 
 
-def turn_of(message: Message) -> tuple[str, str] | None:
-    """The row and the key, if the message was sent for its turn."""
-    row, found, key = str(message.headers.get(TURN, "")).partition(":")
-    return (row, key) if found else None
+def digest(message: Message) -> str:
+    return blake2b(f"{message.id}\0".encode() + message.body, digest_size=16).hexdigest()
 
 
-def _standing(*rows: str) -> dict[str, Any]:
-    return {"_id": {"$in": rows}, "key": {"$exists": True}}
+def _current(turn: Turn) -> Document:
+    return _by_number([turn])[0] | _IN_LINE
 
 
-def _leased(**more: str) -> dict[str, Any]:
-    return {"$set": {"lease": _now() + timedelta(seconds=LEASE), **more}}
+def _by_number(turns: list[Turn]) -> list[Document]:
+    """Conditions that match the rows which have had no later turn than these."""
+    rows: dict[int, list[str]] = {}
+    for turn in turns:
+        rows.setdefault(turn.number, []).append(turn.row)
+    return [{"_id": {"$in": ids}, "number": {"$not": {"$gt": n}}} for n, ids in rows.items()]
 
 
 def _now() -> datetime:
