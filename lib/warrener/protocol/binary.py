@@ -8,6 +8,7 @@ from typing import Any, get_origin
 import msgspec
 
 from warrener.errors import InvalidTaskError
+from warrener.protocol.json_values import base_value, check_finite, with_text_keys
 
 _ARRAY = 1  # our extension type: an array in NumPy's .npy format
 _BYTES = (bytes, bytearray, memoryview)
@@ -20,7 +21,10 @@ class Binary(bytes):
 
 def simplify(value: Any) -> Any:
     """Convert a value to JSON's types, but keep its bytes and arrays."""
-    return msgspec.to_builtins(value, builtin_types=_BINARY, str_keys=True, enc_hook=_simplify)
+    try:
+        return _to_builtins(value, str_keys=True)
+    except TypeError:  # It may have None, True or False as a key.
+        return _to_builtins(with_text_keys(_to_builtins(value, str_keys=False)), str_keys=True)
 
 
 def is_in(simple: Any) -> bool:
@@ -43,10 +47,17 @@ def decode(body: bytes, as_type: Any) -> Any:
         raise InvalidTaskError(f"the value does not fit the task's type: {error}") from None
 
 
+def _to_builtins(value: Any, str_keys: bool) -> Any:
+    return msgspec.to_builtins(value, builtin_types=_BINARY, str_keys=str_keys, enc_hook=_simplify)
+
+
 def _simplify(value: Any) -> Any:
+    if (base := base_value(value)) is not None:
+        return base
     if isinstance(value, msgspec.Raw):
         return msgspec.json.decode(value)
     if hasattr(value, "model_dump"):
+        check_finite(value)  # Pydantic may turn such a number into None.
         return value.model_dump(mode="json", by_alias=True)
     if type(value).__module__ == "numpy":
         numpy = import_module("numpy")

@@ -11,6 +11,7 @@ import msgspec
 
 from warrener.errors import InvalidTaskError
 from warrener.protocol import binary
+from warrener.protocol.json_values import base_value, check_finite, with_text_keys
 
 T = TypeVar("T")
 
@@ -26,11 +27,16 @@ _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # +1 and -1
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def _dump_model(value: Any) -> Any:
-    """Encode a pydantic model. msgspec calls this for any type that it does not know."""
+def _dump_other(value: Any) -> Any:
+    """msgspec calls this for any type that it does not know, such as a pydantic model."""
+    if (base := base_value(value)) is not None:
+        return base
     if not hasattr(value, "model_dump_json"):
         raise TypeError(f"{type(value).__name__} has no JSON form")
-    return msgspec.Raw(value.model_dump_json(by_alias=True))
+    text = value.model_dump_json(by_alias=True)
+    if "NaN" in text or "Infinity" in text:  # A model can be set to write these bare.
+        check_finite(value)
+    return msgspec.Raw(text)
 
 
 def _load_model(model: Any, value: Any) -> Any:
@@ -45,12 +51,18 @@ def _load_model(model: Any, value: Any) -> Any:
         raise ValueError("; ".join(places)) from None
 
 
-_encoder = msgspec.json.Encoder(enc_hook=_dump_model)
+_encoder = msgspec.json.Encoder(enc_hook=_dump_other)
 
 
 def encode(payload: Any) -> bytes:
     try:
-        body = _encoder.encode(payload)
+        try:
+            body = _encoder.encode(payload)
+        except TypeError:  # It may have None, True or False as a key.
+            plain = msgspec.to_builtins(payload, builtin_types=[msgspec.Raw], enc_hook=_dump_other)
+            body = _encoder.encode(with_text_keys(plain))
+        if b"null" in body:  # NaN and the infinities are written so too.
+            check_finite(payload)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
         raise InvalidTaskError(f"the payload cannot be written as JSON: {error}") from None
     check_limits(body)
