@@ -23,7 +23,7 @@ async def stage(mongo_url, amqp_url):
 
 async def test_a_result_comes_without_a_look_at_the_journal(stage, monkeypatch):
     monkeypatch.setattr(client, "_MAX_POLL_INTERVAL", 3600)
-    monkeypatch.setattr(stage.client._statuses, "ask", None)
+    monkeypatch.setattr(stage.client._own.statuses, "ask", None)
     for value in ("small", "x" * 100_000, "x" * 5_000_000):
         assert await stage.result(await stage.client.start("flow", [value])) == [value]
 

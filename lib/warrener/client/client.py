@@ -2,21 +2,21 @@
 
 import asyncio
 import math
+import weakref
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
 from warrener.client.deduplication import send_once
-from warrener.client.replies import ReplyQueue
+from warrener.client.session import Session, Sessions, redirects
 from warrener.env import Env
 from warrener.errors import BrokerError, InvalidTaskError, QueueFullError, WarrenerError
 from warrener.protocol.message import REPLY_TO, check_delay, check_id, new_id
 from warrener.protocol.outgoing import Outgoing
 from warrener.protocol.replies import read_reply
 from warrener.stores.outages import is_outage
-from warrener.stores.resources import Resources
-from warrener.transports import open_transport
+from warrener.transports import Transport
 from warrener.worker import Target
 
 T = TypeVar("T")
@@ -32,12 +32,22 @@ class Client:
     """
 
     def __init__(self, url: str | None = None, *, env: Env | None = None, timeout: float = 30):
+        is_given = bool(url) or env is not None
         env = Env.load(Path.cwd()) if env is None else env
-        self.env = Env({**env, "REGISTRY_URL": url}) if url else env
-        self.transport = open_transport(self.env)
+        self._env = Env({**env, "REGISTRY_URL": url}) if url else env
+        # Queues in memory that were asked for by name are a test's own, so a sandbox leaves them.
+        self._follows_redirects = not (is_given and self._env["REGISTRY_URL"].startswith("memory:"))
         self._timeout = timeout
-        self._resources = Resources(self.env, "client")
-        self._replies = ReplyQueue(self.transport)
+        self._sessions = Sessions(self._env)
+        weakref.finalize(self, self._sessions.close_soon).atexit = False
+
+    @property
+    def env(self) -> Env:
+        return redirects[-1] if redirects and self._follows_redirects else self._env
+
+    @property
+    def transport(self) -> Transport:
+        return self._session().transport
 
     async def submit(
         self,
@@ -119,23 +129,29 @@ class Client:
 
         Raises `TaskFailedError` if it is stashed. After a `TimeoutError` it still runs.
         """
-        task = await _prepare(to, payload, headers={REPLY_TO: self._replies.queue})
+        replies = self._session().replies
+        task = await _prepare(to, payload, headers={REPLY_TO: replies.queue})
         async with asyncio.timeout(timeout):
-            await self._replies.open()
-            with self._replies.expecting(task.id) as reply:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    await replies.open()
+            except TimeoutError:
+                raise BrokerError(f"the broker did not answer in {self._timeout:g} s") from None
+            with replies.expecting(task.id) as reply:
                 await self._publish(task, 0)
                 return read_reply(await reply).result()
 
     async def close(self) -> None:
-        await self._replies.close()
-        await self._resources.close()
-        await self.transport.close()
+        await self._sessions.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_error: object) -> None:
         await self.close()
+
+    def _session(self) -> Session:
+        return self._sessions.get(self.env)
 
     async def _publish(self, task: Outgoing, delay: float) -> None:
         try:
@@ -148,8 +164,16 @@ class Client:
 
     async def _publish_once(self, task: Outgoing, delay: float, key: str, window: float) -> str:
         publish = partial(self._publish, task, delay)
+        redis = self._session().resources.redis()
         try:
-            return await send_once(self._resources.redis(), key, window, task.id, publish)
+            # Waiting for another sender of the key counts too, or each would add its own timeout.
+            async with asyncio.timeout(self._timeout):
+                return await send_once(redis, key, window, task.id, publish)
+        except TimeoutError:
+            raise BrokerError(
+                f"the broker, or Redis for its `key`, did not confirm the task in "
+                f"{self._timeout:g} s; it may yet arrive"
+            ) from None
         except Exception as error:
             if is_outage(error):
                 raise BrokerError(

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 def is_on() -> bool:
     trace = sys.modules.get("opentelemetry.trace")
-    return trace is not None and not isinstance(
+    if trace is None or not hasattr(trace, "get_tracer_provider"):
+        return False  # Another thread may be importing it, but has set no provider yet.
+    return not isinstance(
         trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider
     )
 

@@ -1,6 +1,5 @@
 """Telling an outage of MongoDB or Redis from a fault in a task."""
 
-import sys
 from collections.abc import Iterator
 
 _MONGO_OUTAGE_CODES = {
@@ -41,8 +40,13 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
             pending.extend(error.exceptions)
 
 
+def _comes_from(module: str, error: BaseException) -> bool:
+    """Tell without touching the driver, which another thread may be half-way through importing."""
+    return any(kind.__module__ == module for kind in type(error).__mro__)
+
+
 def _is_mongo_outage(error: BaseException) -> bool:
-    if "pymongo" not in sys.modules:  # It cannot have raised the error.
+    if not _comes_from("pymongo.errors", error):
         return False
     from pymongo import errors
 
@@ -62,7 +66,7 @@ def _is_mongo_outage(error: BaseException) -> bool:
 
 
 def _is_redis_outage(error: BaseException) -> bool:
-    if "redis" not in sys.modules:
+    if not _comes_from("redis.exceptions", error):
         return False
     from redis import exceptions
 

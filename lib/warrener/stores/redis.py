@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 def open_redis(env: Mapping[str, str]) -> Redis:
     """Return a client of REDIS_URL, which connects on first use. Close it with `aclose()`."""
+    # The package goes first. Starting with its submodule takes their import locks in the other
+    # order than a thread that runs `import redis`, and one of the two gets a half-made module.
+    import redis  # noqa: F401
     from redis.asyncio import BlockingConnectionPool, Redis
 
     url = Env(env).url("REDIS_URL", ("redis", "rediss", "unix"))

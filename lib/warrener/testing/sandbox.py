@@ -11,6 +11,7 @@ from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from warrener.client import Client
+from warrener.client.session import redirect_clients
 from warrener.env import Env
 from warrener.protocol.message import ATTEMPT, FAILURES, new_id
 from warrener.protocol.outgoing import Address, Outgoing
@@ -82,6 +83,7 @@ class _BaseSandbox:
         self._to_close.close()
 
     def __enter__(self) -> Self:
+        self._to_close.enter_context(redirect_clients(self.env))
         return self
 
     def __exit__(self, *_error: object) -> None:

@@ -13,6 +13,7 @@ from warrener.db import Document, Mongo
 from warrener.env import Env
 from warrener.errors import BrokerError, WarrenerError
 from warrener.protocol.message import check_id, new_id
+from warrener.transports import Transport
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed
 from warrener.workflows.definition import NO_INPUT, BaseWorkflow, check_limit, type_of
@@ -32,6 +33,21 @@ _UNFINISHED = (*_ACTIVE, "paused")
 _MAX_POLL_INTERVAL = 0.5  # seconds
 
 
+class _Connections:
+    """What a client uses beside one of its transports: on one event loop, or in one sandbox."""
+
+    def __init__(self, env: Env, transport: Transport) -> None:
+        self.db = Mongo(env)
+        self.journal = Journal(self.db)
+        self.statuses = Coalescer(partial(read_statuses, self.journal))
+        self.starts = Coalescer(self._save_starts)
+        self.listener = FinishListener(transport)
+
+    async def _save_starts(self, requests: list[Document]) -> set[str]:
+        taken = await insert_new(self.journal.requests, requests)
+        return {requests[index]["_id"] for index in taken}
+
+
 class WorkflowClient:
     """Reads the same settings as the workers in the current directory. Connects when first used.
 
@@ -41,11 +57,7 @@ class WorkflowClient:
     def __init__(self, url: str | None = None, *, env: Env | None = None, timeout: float = 30):
         self._client = Client(url, env=env)
         self._timeout = timeout
-        self._db = Mongo(self._client.env)
-        self._journal = Journal(self._db)
-        self._statuses = Coalescer(partial(read_statuses, self._journal))
-        self._starts = Coalescer(self._save_starts)
-        self._listener = FinishListener(self._client.transport)
+        self._connections: dict[Transport, _Connections] = {}
 
     async def start(
         self,
@@ -58,10 +70,13 @@ class WorkflowClient:
         """Returns the run's id. If a run has that id already, no other is started."""
         type, limit = type_of(type), check_limit(time_limit)
         id = new_id() if id is None else check_id(id)
-        packed, notify = await self._journal.blobs.save(id, input), await self._listener.expect(id)
+        packed, notify = (
+            await self._own.journal.blobs.save(id, input),
+            await self._own.listener.expect(id),
+        )
         await self._send(type, id, events.Started(packed, limit, notify=notify))
-        if id in await self._starts.ask(start_request(type, id)):
-            self._listener.forget(id)
+        if id in await self._own.starts.ask(start_request(type, id)):
+            self._own.listener.forget(id)
             if (other := (await self.get(id)).type) != type:
                 raise WarrenerError(f"the id {id!r} belongs to a run of {other}")
         return id
@@ -75,10 +90,10 @@ class WorkflowClient:
 
     async def result(self, id: str, *, timeout: float | None = None) -> Any:
         """Wait for a run's result. Raises `RunError` if it pauses, or ends without completing."""
-        self._listener.enabled = True
+        self._own.listener.enabled = True
         async with asyncio.timeout(timeout):
             result = await self._wait_for_result(id)
-        return await self._journal.blobs.load(id, result)
+        return await self._own.journal.blobs.load(id, result)
 
     async def stream(self, id: str) -> AsyncGenerator[tuple[StepInfo, Any], None]:
         """Yield each task and child with its value as it completes, starting from the first.
@@ -92,7 +107,7 @@ class WorkflowClient:
                 position, intervals = position + 1, _poll_intervals()
                 for step, value in timeline.add(transitions):
                     if step.kind in ("task", "child"):
-                        yield step, await self._journal.blobs.load(id, value)
+                        yield step, await self._own.journal.blobs.load(id, value)
             if status.info.state not in _ACTIVE:
                 check_completed(status.info)
                 return
@@ -105,8 +120,8 @@ class WorkflowClient:
         check_id(name)
         signal_id = new_id() if signal_id is None else check_id(signal_id)
         run = await self._require_state(id, (*_UNFINISHED, "failed"), "signalled")
-        request = await self._journal.requests.find_one({"_id": id}) or {}
-        packed = await self._journal.blobs.save(id, value)
+        request = await self._own.journal.requests.find_one({"_id": id}) or {}
+        packed = await self._own.journal.blobs.save(id, value)
         signal = events.Signalled(signal_id, name, packed, after=request.get("signal"))
         await self._send(run.info.type, id, signal)
         await self._save_request(id, signal=signal_id)
@@ -143,12 +158,14 @@ class WorkflowClient:
         """List runs, the newest first."""
         if state is not None and state not in STATES:
             raise WarrenerError(f"a run's state is one of {', '.join(STATES)}, not {state!r:.80}")
-        return await list_runs(self._journal, type, state, limit)
+        return await list_runs(self._own.journal, type, state, limit)
 
     async def close(self) -> None:
         async with AsyncExitStack() as stack:
-            for part in (self._client, self._db, self._statuses, self._starts, self._listener):
-                stack.push_async_callback(part.close)
+            stack.push_async_callback(self._client.close)
+            if own := self._connections.pop(self._client.transport, None):
+                for part in (own.db, own.statuses, own.starts, own.listener):
+                    stack.push_async_callback(part.close)
 
     async def __aenter__(self) -> Self:
         return self
@@ -156,22 +173,29 @@ class WorkflowClient:
     async def __aexit__(self, *_error: object) -> None:
         await self.close()
 
+    @property
+    def _own(self) -> _Connections:
+        transport = self._client.transport
+        if transport not in self._connections:
+            self._connections[transport] = _Connections(self._client.env, transport)
+        return self._connections[transport]
+
     async def _wait_for_result(self, id: str) -> Packed:
         intervals = _poll_intervals()
         while True:
-            if id in self._listener:
-                finish = await self._listener.wait(id, _MAX_POLL_INTERVAL)
+            if id in self._own.listener:
+                finish = await self._own.listener.wait(id, _MAX_POLL_INTERVAL)
                 if finish and finish.state == "completed":
                     return finish.value
             if (status := await self._status(id)).info.state not in _ACTIVE:
-                self._listener.forget(id)
+                self._own.listener.forget(id)
                 check_completed(status.info)
                 return status.result
-            if id not in self._listener:
+            if id not in self._own.listener:
                 await asyncio.sleep(next(intervals))
 
     async def _status(self, id: str) -> RunStatus:
-        if (status := (await self._statuses.ask(check_id(id))).get(id)) is None:
+        if (status := (await self._own.statuses.ask(check_id(id))).get(id)) is None:
             raise UnknownRunError(id)
         return status
 
@@ -187,10 +211,10 @@ class WorkflowClient:
         id, token = status.info.id, status.token
         if token is None:
             return
-        first = await self._journal.first_entries([] if position else [id])
-        rest = await self._journal.entries_from({token: position or 1})
+        first = await self._own.journal.first_entries([] if position else [id])
+        rest = await self._own.journal.entries_from({token: position or 1})
         for entry in (*first.values(), *rest[token]):
-            yield await self._journal.transitions_in(id, entry)
+            yield await self._own.journal.transitions_in(id, entry)
 
     async def _send(self, type: str, id: str, event: events.Event) -> None:
         try:
@@ -202,11 +226,7 @@ class WorkflowClient:
             ) from None
 
     async def _save_request(self, id: str, **fields: Any) -> None:
-        await self._journal.requests.update_one({"_id": id}, {"$set": fields}, upsert=True)
-
-    async def _save_starts(self, requests: builtins.list[Document]) -> set[str]:
-        taken = await insert_new(self._journal.requests, requests)
-        return {requests[index]["_id"] for index in taken}
+        await self._own.journal.requests.update_one({"_id": id}, {"$set": fields}, upsert=True)
 
 
 def _poll_intervals() -> Iterator[float]:
