@@ -44,14 +44,14 @@ class WorkerRunner(WorkerContext):
         self.pipelines += [Pipeline(self, type, executor) for type in worker.queues()]
         cleanup.push_async_callback(self._drain)
         cleanup.push_async_callback(self.call_while_stopping, worker.on_stopping)
-        for pipeline in self.pipelines:
-            await self._start_pipeline(pipeline)
         if worker.schedule is not None:
             from warrener.runtime.scheduler import Scheduler
 
             scheduler = Scheduler(self, worker.schedule)
             await scheduler.check()
-            background.start(scheduler.run())
+            background.start(scheduler.run())  # Ticks count while we wait for the broker too.
+        for pipeline in self.pipelines:
+            await self._start_pipeline(pipeline)
         worker.logger.info("consuming", simultaneous_tasks=self.config.slots)
 
     def _make_executor(self) -> Executor:

@@ -1,6 +1,11 @@
-"""Sends a scheduled worker its task at each tick. Every replica tries, and Redis picks one."""
+"""Sends a scheduled worker its task at each tick. Every replica tries, and Redis picks one.
+
+Redis keeps two times: when the last tick was sent, and when the next is due. A replica that
+starts after that time makes up for the tick, even if the schedule has changed since.
+"""
 
 import asyncio
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
@@ -36,29 +41,45 @@ class Scheduler:
             raise DefinitionError(f"the payload of {name}.schedule is wrong: {error}") from None
 
     async def run(self) -> None:
-        since = _now()
+        started, tick = _now(), None
         while True:
             try:
-                since = await self._next_tick(since)
+                tick = tick or await self._first_tick(started)
+                await self._wait_for(tick)
+                # Ticks that passed before this one could be sent are not sent as well.
+                tick = self._schedule.next_after(max(tick, await self._send(tick)))
             except Exception as error:
                 self._worker.logger.warning("the schedule is held up", reason=describe(error))
                 await asyncio.sleep(RECONNECT.max_delay)
 
-    async def _next_tick(self, since: datetime) -> datetime:
-        """Send the next tick. If several passed while no replica ran, only the first is sent."""
-        tick = self._schedule.next_after(await self._last_tick() or since)
-        while (left := (tick - _now()).total_seconds()) > 0:
-            await asyncio.sleep(min(left, _LONGEST_SLEEP))
-        task = self._task(tick)
-        if (last := await self._last_tick()) is None or last < tick:
-            publish = partial(task.publish, self._context.transport, 0)
-            await send_once(self._redis, task.id, _DEDUPLICATE_FOR, task.id, publish)
-            await self._redis.zadd(self._key, {"last": _now().timestamp()}, gt=True)
-        return _now()
+    async def _first_tick(self, started: datetime) -> datetime:
+        due = await self._read("next")
+        if due is None and (last := await self._read("last")):  # 0.1.0 kept only this one.
+            due = self._schedule.next_after(last)
+        return due if due and due <= started else self._schedule.next_after(started)
 
-    async def _last_tick(self) -> datetime | None:
-        """When the last tick was sent."""
-        seconds = await self._redis.zscore(self._key, "last")
+    async def _wait_for(self, tick: datetime) -> None:
+        while True:
+            # It is written each time, in case Redis has lost it or another schedule replaced it.
+            await self._redis.zadd(self._key, {"next": tick.timestamp()})
+            await asyncio.sleep(min((tick - _now()).total_seconds(), _LONGEST_SLEEP))
+            if _now() >= tick:
+                return
+
+    async def _send(self, tick: datetime) -> datetime:
+        """Return when the tick was sent, whether by this replica or another."""
+        if (last := await self._read("last")) and last >= tick:
+            return last
+        task, sent = self._task(tick), _now()
+        publish = partial(task.publish, self._context.transport, 0)
+        first = await send_once(self._redis, task.id, _DEDUPLICATE_FOR, sent.isoformat(), publish)
+        with suppress(ValueError):  # 0.1.0 recorded the task's id instead.
+            sent = datetime.fromisoformat(first)
+        await self._redis.zadd(self._key, {"last": sent.timestamp()}, gt=True)
+        return sent
+
+    async def _read(self, name: str) -> datetime | None:
+        seconds = await self._redis.zscore(self._key, name)
         return datetime.fromtimestamp(seconds, UTC) if seconds else None
 
     def _task(self, tick: datetime) -> Outgoing:
