@@ -141,7 +141,7 @@ async def test_a_critical_error_backs_off_without_end_even_past_a_delivery_limit
     await scene.send([2], "fail")
     scene.start()
 
-    await eventually(lambda: len(scene.events("began", 1)) == 4)
+    await eventually(lambda: len(scene.events("began", 1)) == 4, timeout=60)
 
     times = [run["time"] for run in scene.events("began", 1)]
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]

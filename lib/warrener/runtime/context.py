@@ -26,6 +26,10 @@ _SPARE_THREADS = 256  # A thread cannot be stopped, so one that hangs is left an
 
 
 class WorkerContext:
+    jitters_retries = True
+    """A sandbox turns this off, so that a test can count on each wait."""
+    probes_port: int | None = None
+
     def __init__(self, worker: Worker[Any]) -> None:
         adopt_settings(worker.env)
         self.worker = worker

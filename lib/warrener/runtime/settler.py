@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from warrener._util.background import Background
 from warrener._util.condition import Condition
 from warrener.errors import InvalidTaskError, Postponed, WarrenerError
@@ -14,6 +16,7 @@ from warrener.protocol.message import CRASHES, REPLY_TO, TURN, Message
 from warrener.protocol.outcome import CANCELLED, Done, Outcome, Release, Retry, Stash
 from warrener.protocol.queues import REPLY_PREFIX, check_type
 from warrener.protocol.replies import reply_to
+from warrener.retry import with_jitter
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe, is_critical, outcome_for
 from warrener.runtime.plugins import Plugins
@@ -72,7 +75,7 @@ class Settler:
             outcome = await self._reply(address, message, outcome)
         self.stats.outcomes[type(outcome)] += 1
         self._log(message, outcome)
-        await self.settle_upstream(delivery, outcome)
+        await self.settle_upstream(delivery, self._jittered(outcome))
         if self._has_on_handled:
             try:
                 await self._run_hook(self._worker.on_handled, message, outcome)
@@ -131,6 +134,13 @@ class Settler:
             if isinstance(outcome, Done):  # The value cannot be sent, so send that error instead.
                 return await self._reply(address, message, failure)
         return outcome
+
+    def _jittered(self, outcome: Outcome) -> Outcome:
+        if not isinstance(outcome, Retry) or isinstance(outcome.error, Postponed):
+            return outcome
+        if not self._context.jitters_retries:
+            return outcome
+        return msgspec.structs.replace(outcome, delay=with_jitter(outcome.delay))
 
     def _log(self, message: Message, outcome: Outcome) -> None:
         log = self._worker.logger

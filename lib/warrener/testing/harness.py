@@ -101,6 +101,7 @@ class Harness:
     async def _start(self, worker: Worker[Any], undo: AsyncExitStack) -> None:
         runner = WorkerRunner(worker)
         runner.transport = runner.source = self._transport
+        runner.jitters_retries = False
         runner.force_stop.set()  # Do not wait for tasks that are running when the test ends.
         for queue in worker.queues():
             self._watch(queue, undo)
