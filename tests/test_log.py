@@ -136,3 +136,40 @@ def test_importing_warrener_loads_no_heavy_library():
         print({"motor", "pymongo", "bson", "redis", "rich", "structlog"} & set(sys.modules))
     """
     assert run([sys.executable, "-c", source]).stdout == "set()\n"
+
+
+def printed(source):
+    source = "import logging, sys, structlog\n" + PRELUDE + textwrap.dedent(source)
+    result = run([sys.executable, "-c", source])
+    assert result.returncode == 0, result.stderr
+    return (result.stdout + result.stderr).splitlines()
+
+
+@pytest.mark.parametrize("stream", ["sys.stdout", "sys.stderr"])
+def test_a_programs_console_handler_and_level_are_kept_and_nothing_is_printed_twice(stream):
+    assert printed(f"""
+        logging.basicConfig(stream={stream}, format="mine %(message)s", level=logging.DEBUG)
+        configure_logging(os.environ)
+        logging.getLogger("shop").debug("paid")
+    """) == ["mine paid"]
+
+
+def test_the_handler_that_a_stray_call_installs_is_replaced():
+    [line] = logged(
+        """
+        logging.info("this installs a handler")
+        configure_logging(os.environ)
+        configure_logging(os.environ)
+        logging.info("paid", extra={"event": "sale", "order": 7})
+        """,
+        prelude=PRELUDE,
+    )
+    assert (line["event"], line["extra_event"], line["order"]) == ("paid", "sale", 7)
+
+
+def test_a_programs_structlog_configuration_is_kept_and_masked():
+    assert printed("""
+        structlog.configure(processors=[structlog.processors.LogfmtRenderer()])
+        configure_logging(os.environ)
+        log.info("paid", password="hunter2")
+    """) == ["worker=billing password=[filtered] event=paid"]

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import MappingProxyType
 from typing import Self, TypeVar
@@ -63,6 +64,18 @@ class Env(Mapping[str, str]):
     def export(self) -> None:
         """Copy the settings to `os.environ`. Only for a process that runs a single worker."""
         os.environ.update(self._values)
+
+    @contextmanager
+    def exported(self) -> Iterator[None]:
+        """Add the settings to `os.environ` for a while. What the block itself sets there stays."""
+        added = {name: value for name, value in self.items() if name not in os.environ}
+        os.environ.update(added)
+        try:
+            yield
+        finally:
+            for name, value in added.items():
+                if os.environ.get(name) == value:
+                    del os.environ[name]
 
     def require(self, name: str) -> str:
         if not self._text(name):

@@ -46,26 +46,33 @@ _SHORTEST_SECRET = 8  # anything shorter would match ordinary words
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _DEEPEST = 8
 
+_RECORD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_OWN_FIELDS = ("event", "level", "logger", "timestamp", "exception")
+_HANDLER_NAME = "warrener"
+
 _secrets: list[str] = []
+_own_processors: list[Processor] = []
 
 
 def configure_logging(env: Mapping[str, str]) -> None:
-    """Set up the whole process's logging, the standard library's included."""
-    from structlog.stdlib import ProcessorFormatter, add_logger_name
+    """Set up the whole process's logging, around whatever its program has set up already."""
+    import structlog
 
     level = LEVELS[_level_name(env)]
     hide_secrets(env)
-    _configure_structlog(level)
+    steps = structlog.get_config()["processors"]
+    if not structlog.is_configured() or steps is _own_processors:
+        _configure_structlog(level)
+    elif _mask_line not in steps:  # The last step renders the line, so masking goes before it.
+        masking: list[Processor] = [structlog.processors.format_exc_info, _mask_line]
+        structlog.configure(processors=[*steps[:-1], *masking, *steps[-1:]])
 
-    handler = logging.StreamHandler(_Stderr())
-    steps: list[Processor] = [add_logger_name, ProcessorFormatter.remove_processors_meta]
-    handler.setFormatter(ProcessorFormatter(processors=[*steps, *_processors()]))
-    logging.basicConfig(handlers=[handler], level=level, force=True)
+    _configure_root_logger(level)
     logging.captureWarnings(True)
     for name in _SILENCED:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    for name in _NEVER_DEBUG:
-        logging.getLogger(name).setLevel(max(level, logging.INFO))
+    for logger in map(logging.getLogger, _NEVER_DEBUG):
+        logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
 
 
 def adopt_settings(env: Mapping[str, str]) -> None:
@@ -119,11 +126,47 @@ def _level_name(env: Mapping[str, str]) -> str:
 def _configure_structlog(level: int) -> None:
     import structlog
 
+    _own_processors[:] = _processors()
     structlog.configure(
-        processors=_processors(),
+        processors=_own_processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
         logger_factory=structlog.WriteLoggerFactory(cast(Any, _Stderr())),
     )
+
+
+def _configure_root_logger(level: int) -> None:
+    from structlog.stdlib import ProcessorFormatter, add_logger_name
+
+    root = logging.getLogger()
+    for handler in list(root.handlers):
+        if handler.name == _HANDLER_NAME or _is_default_handler(handler):
+            root.removeHandler(handler)
+    theirs = [each for each in root.handlers if not isinstance(each, logging.NullHandler)]
+    if not theirs and (root.level == logging.WARNING or level != logging.INFO):
+        root.setLevel(level)  # Otherwise the program chose the level, and LOG_LEVEL did not.
+    if any(getattr(each, "stream", None) in (sys.stdout, sys.stderr) for each in theirs):
+        return  # Ours would print each line a second time.
+    ours = logging.StreamHandler(_Stderr())
+    ours.name = _HANDLER_NAME
+    ours.setLevel(level if theirs else logging.NOTSET)
+    steps: list[Processor] = [_add_extra, add_logger_name]
+    steps += [ProcessorFormatter.remove_processors_meta, *_processors()]
+    ours.setFormatter(ProcessorFormatter(processors=steps))
+    root.addHandler(ours)
+
+
+def _is_default_handler(handler: logging.Handler) -> bool:
+    """Whether a bare `basicConfig()` made it, as `logging.warning` does on its first call."""
+    is_stderr = getattr(handler, "stream", None) is sys.stderr
+    return is_stderr and getattr(handler.formatter, "_fmt", None) == logging.BASIC_FORMAT
+
+
+def _add_extra(_logger: object, _method: str, line: EventDict) -> EventDict:
+    """Keep the fields of `extra=`. One that is named like a field of every line gets a prefix."""
+    for name, value in vars(line["_record"]).items():
+        if name not in _RECORD_FIELDS and not str(name).startswith("_"):
+            line[f"extra_{name}" if name in _OWN_FIELDS else name] = value
+    return line
 
 
 def _processors() -> list[Processor]:

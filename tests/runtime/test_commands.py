@@ -104,14 +104,14 @@ def test_listing_imports_no_worker_and_runner_py_is_the_same_command(fleet):
     assert {"name": "default", "bundled": True} in listed
 
 
-def test_workers_in_one_process_see_their_own_settings_and_a_lone_one_exports_them(fleet):
+def test_workers_see_their_own_settings_alone_and_together(fleet):
     for name, colour in (("red-one", "red"), ("blue_one", "blue")):
         fleet.add_worker(name, SOUND.format(name=colour))
         fleet.write(f"workers/{name}/.env", f"COLOUR={colour}")
         fleet.command("send", colour, "1")
     both = fleet.run("--all")
-    both.wait_for("got 1 red default None")
-    both.wait_for("got 1 blue default None")
+    both.wait_for("got 1 red default red")
+    both.wait_for("got 1 blue default blue")
     assert both.stop() == 0
     fleet.write(".env", "SHADE=root")
 

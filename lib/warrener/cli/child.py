@@ -43,7 +43,7 @@ def serve_workers(fleet: Fleet, names: list[str]) -> None:
     from warrener.runtime.process import exit_soon, serve
 
     env = Env.load(fleet.root)
-    workers = [fleet.load(name, export=len(names) == 1) for name in names]
+    workers = fleet.load_all(names)
 
     async def serve_and_exit() -> None:
         status = 1

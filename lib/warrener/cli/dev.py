@@ -84,8 +84,9 @@ async def _develop(
         with publish_settings(root, settings):
             env = Env.load(root)
             if (root / "migrations").is_dir():
-                await Migrator(root, env, typer.echo).up()
-            workers = [fleet.load(name, export=len(names) == 1) for name in names]
+                with env.exported():
+                    await Migrator(root, env, typer.echo).up()
+            workers = fleet.load_all(names)
             url = await _open_dashboard(stack, root, env, dashboard_port)
             _print_addresses(servers, names, {"Dashboard": url, **sdk_settings})
             await servers.run_while_alive(serve(workers, env))

@@ -65,4 +65,6 @@ def _migrator(*, report_to_stderr: bool = False) -> Migrator:
     from warrener.migrate import Migrator
 
     root = Path.cwd()
-    return Migrator(root, Env.load(root), partial(typer.echo, err=report_to_stderr))
+    env = Env.load(root)
+    env.export()  # A migration may import the application, which reads os.environ.
+    return Migrator(root, env, partial(typer.echo, err=report_to_stderr))

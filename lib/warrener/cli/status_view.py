@@ -70,8 +70,11 @@ def _notes(worker: WorkerStatus) -> Iterator[Text]:
     if worker.silent:
         yield note(f"{plural(worker.silent, 'consumer')} did not answer a ping.", "yellow")
     for process in worker.processes:
+        name = f"pid {process.pid} on {process.host}"
         if process.state not in ("consuming", "paused"):
-            yield note(f"pid {process.pid} on {process.host}: {process.state}.", "yellow")
+            yield note(f"{name}: {process.state}.", "yellow")
+        if process.probes_port:
+            yield note(f"{name}: probes on port {process.probes_port}.")
     if schedule := worker.schedule:
         yield note(
             f"runs {schedule.text}; last {_when(schedule.last_run)}, "

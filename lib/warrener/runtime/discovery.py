@@ -11,9 +11,10 @@ from typing import Any
 
 import warrener
 from warrener._util.imports import add_import_paths, import_file
-from warrener.env import Env
+from warrener.env import DEFAULTS, Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import how_to_install
+from warrener.log import adopt_settings, get_logger
 from warrener.runtime.validation import check_definition
 from warrener.worker import Worker
 
@@ -23,6 +24,7 @@ BUNDLED = next(
     (path for path in (_PACKAGE / "bundled", _PACKAGE.parents[1] / "workers") if path.is_dir()),
     _PACKAGE / "bundled",
 )
+_NOT_EXPORTED = "beside other workers, these are in self.env but not in os.environ after the import"
 
 
 class Fleet:
@@ -65,30 +67,53 @@ class Fleet:
             return f"there are no workers in {self.root / 'workers'}. Add one: warrener new NAME"
         return not_a_fleet_message(self.root)
 
+    def load_all(self, names: list[str]) -> list[Worker[Any]]:
+        """Make a process's workers. The settings that they all share stay in `os.environ`."""
+        envs = [self._env_of(name) for name in names]
+        shared = {
+            setting: value
+            for env in envs[:1]
+            for setting, value in env.items()
+            if all(other.get(setting) == value for other in envs)
+        }
+        os.environ.update(shared)
+        workers = [self.load(name) for name in names]
+        for name, env in zip(names, envs, strict=True):
+            own = sorted(env.keys() - shared.keys() - DEFAULTS.keys())
+            if own and self.source_of(name).parent != BUNDLED:
+                adopt_settings(env)
+                get_logger(worker=name).info(_NOT_EXPORTED, settings=own)
+        return workers
+
     def load(self, name: str, *, export: bool = False) -> Worker[Any]:
-        """Make the worker. With `export`, its settings go into `os.environ` before its import."""
-        source = self.source_of(name)
-        env = Env.load(self.root, self._folders.get(_module_name(source.name)))
+        """Make the worker. With `export`, its settings stay in `os.environ` afterwards."""
+        source, env = self.source_of(name), self._env_of(name)
         if export:
-            os.environ.update(env)
+            env.export()
         worker_class = self.load_class(name)
         try:
-            return instantiate(worker_class, env)
+            with env.exported():
+                return instantiate(worker_class, env)
         except SettingError:
             raise
         except Exception as error:
             raise _load_error(f"cannot make {worker_class.__name__}()", source, error) from None
 
     def load_class(self, name: str) -> type[Worker[Any]]:
-        source = self.source_of(name)
+        """Import the worker, with its settings in `os.environ` meanwhile."""
+        source, env = self.source_of(name), self._env_of(name)
         add_import_paths(self.root)
         try:
-            module = import_folder(source)
+            with env.exported():
+                module = import_folder(source)
         except (Exception, SystemExit) as error:
             raise _load_error(f"cannot import the worker {source.name!r}", source, error) from None
         worker_class = _worker_in(module, source)
         check_definition(worker_class)
         return worker_class
+
+    def _env_of(self, name: str) -> Env:
+        return Env.load(self.root, self._folders.get(_module_name(self.source_of(name).name)))
 
     def _unknown_worker_message(self, name: str) -> str:
         known = self.names() + self.bundled_names()

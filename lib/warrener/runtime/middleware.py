@@ -8,6 +8,7 @@ from warrener.hooks import Interceptor, overrides
 from warrener.protocol import tracing
 from warrener.protocol.outgoing import validate
 from warrener.runtime.context import WorkerContext
+from warrener.runtime.sentry_scope import with_sentry_scope
 from warrener.task import Task
 
 Handler = Callable[[Any], Awaitable[Any]]
@@ -23,7 +24,7 @@ def with_middleware(handler: Handler, context: WorkerContext, queue: str) -> Han
         layers.append(partial(_run_message_hooks, context))
     for layer in reversed([*layers, *context.worker.interceptors]):
         handler = partial(_call_layer, layer, handler)
-    return handler
+    return with_sentry_scope(handler)
 
 
 async def _call_layer(layer: Interceptor, inner: Handler, work: Any) -> Any:

@@ -45,7 +45,9 @@ async def serve(workers: Sequence[Worker[Any]], env: Env) -> None:
             from warrener.runtime.monitoring.probes import serving_probes
 
             probed = [(runner.worker.type, runner.pipelines) for runner in runners]
-            await cleanup.enter_async_context(serving_probes(probed, env))
+            port = await cleanup.enter_async_context(serving_probes(probed, env))
+            for runner in runners:
+                runner.probes_port = port
         cleanup.push_async_callback(_stop_all, runners)
         _tune_garbage_collector()  # A backlog can make the start slow, so this comes first.
         await _start_all(runners, unless=stop)

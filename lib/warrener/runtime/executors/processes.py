@@ -31,6 +31,7 @@ from warrener.runtime.discovery import import_folder, instantiate
 from warrener.runtime.executors.base import Executor
 from warrener.runtime.executors.local import local_executor
 from warrener.runtime.failures import describe, is_critical
+from warrener.runtime.sentry_scope import with_sentry_scope
 from warrener.task import Task, current
 
 
@@ -133,17 +134,18 @@ def _serve(pipe: Connection, module: str, name: str, file: str | None, env: dict
     for number in (signal.SIGINT, signal.SIGTERM):  # The parent drains, and then kills us.
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
-    configure_logging(env)
+    Env(env).export()  # No other worker runs here.
     if module.startswith("workers.") and file is not None:
         import_folder(Path(file).parent)
     worker_class: Any = reduce(getattr, name.split("."), import_module(module))
+    configure_logging(env)  # After the import, which may set up logging of its own.
     asyncio.run(_serve_requests(pipe, instantiate(worker_class, Env(env))))
 
 
 async def _serve_requests(pipe: Connection, worker: Any) -> None:
     context = WorkerContext(worker)
     await context.start()
-    handler = local_executor(context).run
+    handler = with_sentry_scope(local_executor(context).run)
     while True:
         request = await asyncio.to_thread(pipe.recv)
         response = None, None  # An empty request asks whether we are ready.

@@ -40,6 +40,7 @@ class Report(msgspec.Struct, rename="camel", kw_only=True):
     ordered: bool = False
     schedule: str | None = None
     next_run: float | None = None
+    probes_port: int | None = None
 
 
 def pause_queue(type: str) -> str:

@@ -49,6 +49,7 @@ class ControlListener:
     def __init__(self, context: WorkerContext, broker: Observable, pipeline: Pipeline) -> None:
         self._worker = context.worker
         self._transport = context.transport
+        self._probes_port = context.probes_port
         self._broker = broker
         self._pipeline = pipeline
         self._log = context.worker.logger
@@ -155,6 +156,7 @@ class ControlListener:
             done_history=[after.done - before.done for before, after in steps],
             failed_history=[after.failed - before.failed for before, after in steps],
             ordered=pipeline.has_turns,
+            probes_port=self._probes_port,
         )
         if schedule is not None and pipeline.type == self._worker.type:
             report.schedule = str(schedule)

@@ -36,7 +36,8 @@ _LOOP_TIMEOUT = 5  # seconds for the event loop to answer
 
 
 @asynccontextmanager
-async def serving_probes(workers: Workers, env: Env) -> AsyncIterator[None]:
+async def serving_probes(workers: Workers, env: Env) -> AsyncIterator[int]:
+    """Gives the port that it listens on."""
     loop = asyncio.get_running_loop()
     pages: dict[str, Callable[[], Response]] = {
         "/healthz": partial(_run_on_loop, loop, lambda: (200, b"alive\n")),
@@ -49,7 +50,7 @@ async def serving_probes(workers: Workers, env: Env) -> AsyncIterator[None]:
     threading.Thread(target=server.serve_forever, args=[0.1], name="probes", daemon=True).start()
     get_logger().info("serving probes", host=server.server_address[0], port=server.server_port)
     try:
-        yield
+        yield server.server_port
     finally:
         REGISTRY.unregister(metrics)
         await asyncio.to_thread(server.shutdown)
@@ -70,11 +71,18 @@ def _listen(env: Env, handler: Callable[..., BaseHTTPRequestHandler]) -> Threadi
     problem = f"the {_PORTS_TO_TRY} ports from there are all taken"
     for port in range(first, first + _PORTS_TO_TRY):
         try:
-            return Server((host, port), handler)
+            server = Server((host, port), handler)
         except (OSError, OverflowError) as error:
             if getattr(error, "errno", None) != errno.EADDRINUSE:
                 problem = str(error)
                 break
+        else:
+            if port != first:
+                get_logger().warning(
+                    f"PROMETHEUS_METRICS_PORT {first} is taken, so a probe of it does not reach "
+                    f"this process, which uses port {port}"
+                )
+            return server
     raise SettingError(f"cannot listen on {host}:{first} (PROMETHEUS_METRICS_PORT): {problem}")
 
 
