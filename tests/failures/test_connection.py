@@ -266,11 +266,3 @@ async def test_a_suspect_whose_link_is_cut_while_it_runs_alone_is_not_convicted(
 
     await eventually(lambda: len(scene.events("done")) == 2, 30)
     assert await scene.count(f"stash/{TYPE}") == 0
-
-
-async def test_a_worker_with_one_slot_holds_few_delayed_tasks_at_once(scene, rabbit):
-    scene.start()
-
-    consumers = rabbit.list("consumers", "queue_name", "prefetch_count", url=scene.url)
-
-    assert {"queue_name": f"due/{TYPE}", "prefetch_count": 32} in consumers

@@ -16,6 +16,7 @@ from warrener.protocol.message import Message
 from warrener.transports.rabbitmq import wire
 from warrener.transports.rabbitmq.consumer_channel import ConsumerChannel
 from warrener.transports.rabbitmq.frames import _FrameRouter
+from warrener.transports.rabbitmq.prefetch import Prefetch
 
 ids = st.sampled_from(["0" * 32, "g" * 32]) | st.text(min_size=1, max_size=40)
 
@@ -45,7 +46,8 @@ def test_deliveries_arrive_whole_however_the_stream_is_cut(bodies, chunk):
 
     async def feed():
         got, socket = [], SimpleNamespace(handlers={})
-        ConsumerChannel(SimpleNamespace(number=1, closing=asyncio.Future()), socket, 10, got.append)
+        channel = SimpleNamespace(number=1, closing=asyncio.Future())
+        ConsumerChannel(channel, socket, Prefetch(10, 2**20), got.append)
         reader = _FrameRouter(socket.handlers)
         for at in range(0, len(stream), chunk):
             reader.feed_data(stream[at : at + chunk])

@@ -19,10 +19,13 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._ended)
 
-    async def finish(self, timeout: float = 0) -> None:
-        """Give the tasks `timeout` seconds, then cancel them."""
+    async def wait(self, timeout: float) -> None:
         if self._tasks and timeout:
             await asyncio.wait(self._tasks, timeout=timeout)
+
+    async def finish(self, timeout: float = 0) -> None:
+        """Give the tasks `timeout` seconds, then cancel them."""
+        await self.wait(timeout)
         for task in self._tasks:
             task.cancel()
         if self._tasks:

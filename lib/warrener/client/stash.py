@@ -21,6 +21,7 @@ Progress = Callable[[], None]
 """Called for each task that is read, whether or not it is selected."""
 
 _BATCH_SIZE = 128
+_BATCH_BYTES = 8 * 2**20
 _LARGEST_LISTED = 100_000  # bytes
 _YEAR_9999 = 253_402_300_799_000
 _RESET_HEADERS = dict.fromkeys(
@@ -156,6 +157,7 @@ class StashQueue:
             return
         wanted = remaining if selection.limit is None else selection.limit
         batch: list[Delivery] = []
+        size = 0
         async with self._transport.read(self.queue) as reader:
             while remaining and wanted and (delivery := await reader.take()):
                 remaining -= 1
@@ -163,10 +165,10 @@ class StashQueue:
                 if selection.includes(delivery.message):
                     wanted -= 1
                     batch.append(delivery)
-                    # A large body ends its batch, so that few are in memory at once.
-                    if len(batch) == _BATCH_SIZE or len(delivery.message.body) > 2**20:
+                    size += len(delivery.message.body)
+                    if len(batch) == _BATCH_SIZE or size >= _BATCH_BYTES:
                         yield batch
-                        batch = []
+                        batch, size = [], 0
             yield batch
             await reader.flush()
 
@@ -178,8 +180,5 @@ def fingerprint(message: Message) -> str:
 
 
 def _reason(message: Message, secrets: Secrets) -> str:
-    if reason := message.headers.get(headers.REASON):
-        return mask_text(secrets.hide(str(reason)))
-    if death := message.headers.get("x-first-death-reason"):
-        return f"dead-lettered by the broker: {death}"
-    return "no reason was recorded"
+    reason = headers.stash_reason(message)
+    return mask_text(secrets.hide(reason)) if reason else "no reason was recorded"

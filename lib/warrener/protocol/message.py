@@ -57,6 +57,14 @@ class Message(msgspec.Struct, frozen=True):
         return Message(self.body, self.id or new_id(), headers, self.properties)
 
 
+def stash_reason(message: Message) -> str | None:
+    """Why a worker stashed it, or why the broker dead-lettered it."""
+    if reason := message.headers.get(REASON):
+        return str(reason)
+    death = message.headers.get("x-first-death-reason")
+    return f"dead-lettered by the broker: {death}" if death else None
+
+
 def new_id() -> str:
     return os.urandom(16).hex()
 

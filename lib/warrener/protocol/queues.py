@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from warrener.errors import InvalidTaskError
 
+LOCK_PREFIX = "lock/"
 REPLY_PREFIX = "reply/"
 OWN_PREFIXES = ("stash/", "suspects/", "due/", "delay/", "turns/", "lock/", "paused/", REPLY_PREFIX)
 MAX_TYPE_LENGTH = 200  # bytes; leaves room for our prefixes in AMQP's 255
@@ -26,7 +27,7 @@ def turns(type: str) -> str:
 
 def lock(type: str) -> str:
     """A queue that serves as a lock, for a work queue that allows only one consumer."""
-    return f"lock/{type}"
+    return f"{LOCK_PREFIX}{type}/holder"
 
 
 def due(type: str) -> str:

@@ -9,7 +9,7 @@ import msgspec
 from warrener.errors import BrokerError, WarrenerError
 from warrener.protocol import queues
 from warrener.protocol.message import Message, new_id
-from warrener.runtime.monitoring.control import Command, is_paused, pause_queue
+from warrener.runtime.monitoring.control import Command, has_pause_marker, is_paused, pause_queue
 from warrener.transports import Observable, Transport
 
 _CONFIRM_TIMEOUT = 10  # seconds
@@ -19,7 +19,7 @@ _NOTIFY_TIMEOUT = 2
 async def pause(transport: Transport, type: str) -> None:
     """Stop a type's processes, present and future, from taking tasks. Running tasks finish."""
     require_observable(transport)
-    if not await is_paused(transport, queues.check_type(type)):
+    if not await has_pause_marker(transport, queues.check_type(type)):
         marker = Message(msgspec.json.encode({"pausedAt": time.time()}), new_id())
         try:
             async with asyncio.timeout(_CONFIRM_TIMEOUT):
@@ -28,6 +28,7 @@ async def pause(transport: Transport, type: str) -> None:
             raise BrokerError(
                 "the broker has not confirmed the pause; it may have a memory or disk alarm"
             ) from None
+    await transport.set_flag(pause_queue(type), True)
     await _notify_workers(transport)
 
 
@@ -40,6 +41,7 @@ async def resume(transport: Transport, type: str) -> bool:
         while marker := await reader.take():
             await marker.ack()
         await reader.flush()
+    await transport.set_flag(pause_queue(type), False)
     await _notify_workers(transport)
     return True
 

@@ -13,7 +13,7 @@ from warrener._util.background import Background
 from warrener.env import Env
 from warrener.errors import BrokerError, WarrenerError
 from warrener.protocol import queues
-from warrener.runtime.monitoring.control import Report, is_paused
+from warrener.runtime.monitoring.control import Report, has_pause_marker
 from warrener.runtime.scheduler import last_tick_key
 from warrener.status.declared import DeclaredWorker, declared_workers
 from warrener.status.model import FleetStatus, ScheduleStatus, WorkerStatus
@@ -133,7 +133,7 @@ class StatusReader:
         if found is None and not self._declared[type].expected:
             return worker
         worker.ready, worker.consumers = found or (0, 0)
-        worker.paused = await is_paused(self.transport, type)
+        worker.paused = await has_pause_marker(self.transport, type)
         worker.stashed = await count(queues.stash(type))
         worker.delayed = await self._broker.count_delayed(type)
         worker.suspects = await count(queues.suspects(type))

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import ClassVar, Protocol, runtime_checkable
 
 from warrener.bpmn import BpmnError
+from warrener.env import Env
 from warrener.errors import QueueFullError, WarrenerError
 from warrener.protocol import queues
 from warrener.protocol.message import Message
@@ -96,7 +97,7 @@ class Source(ABC):
         """Wait until the broker is reachable, then pass each message to `deliver`.
 
         At most `prefetch` deliveries are unsettled at once. Among a queue's `exclusive` consumers,
-        only one holds messages at a time.
+        only one holds messages at a time. The others may wait here until it closes or dies.
         """
 
     @abstractmethod
@@ -141,6 +142,16 @@ class Transport(Source):
     async def listen(self, on_message: Callable[[bytes], None]) -> None:
         """Pass on each broadcast until cancelled. Without broadcasts, this returns at once."""
         return
+
+    async def set_flag(self, name: str, value: bool) -> None:
+        """Store a fact that stays readable while a queue fails over, and its count reads 0.
+
+        A transport whose counts are always true need not store it.
+        """
+        return
+
+    async def has_flag(self, name: str) -> bool:
+        return False
 
     @property
     def stalled(self) -> bool:
@@ -204,6 +215,11 @@ class Observable(Protocol):
     def answers(
         self, on_message: Callable[[bytes], None]
     ) -> AbstractAsyncContextManager[object]: ...
+
+
+def prefetch_bytes(env: Env) -> int:
+    """A consumer hands over no more messages while its unacknowledged ones have this many bytes."""
+    return env.integer("PREFETCH_BYTES", 32 * 2**20, minimum=1)
 
 
 def is_any(*kinds: type[Exception]) -> Callable[[Exception], bool]:

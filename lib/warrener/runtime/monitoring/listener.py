@@ -7,7 +7,7 @@ import time
 from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -24,6 +24,7 @@ from warrener.runtime.monitoring.control import (
     SAMPLES,
     Command,
     Report,
+    has_pause_marker,
     is_paused,
     pause_queue,
 )
@@ -68,7 +69,8 @@ class ControlListener:
             await self._transport.declare(pause_queue(self._pipeline.type))
         if self._worker.env.get("PROMETHEUS_METRICS_PORT"):
             _paused_gauge().labels(self._pipeline.type).set_function(lambda: self._pipeline.paused)
-        if await self._should_pause():
+        check = partial(is_paused, self._transport, self._pipeline.type)
+        if await retry_forever("check for a pause", check, worker=self._worker.type):
             await self._pause()
         else:
             await self._pipeline.start()
@@ -119,8 +121,9 @@ class ControlListener:
                 await self._pause()
 
     async def _should_pause(self) -> bool:
+        check = is_paused if self._pipeline.paused else has_pause_marker
         try:
-            return await is_paused(self._transport, self._pipeline.type)
+            return await check(self._transport, self._pipeline.type)
         except WarrenerError:
             return self._pipeline.paused
 

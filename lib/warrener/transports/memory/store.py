@@ -145,10 +145,14 @@ class Store:
         listed = self.run("SELECT borrower FROM consumers WHERE queue = ?", queue)
         return sum(not self._remove_if_dead(reader) for (reader,) in listed)
 
-    def claim(self, queue: str, reader: str, limit: int, exclusive: bool) -> list[Claim]:
+    def claim(self, queue: str, reader: str, limit: int, room: int, exclusive: bool) -> list[Claim]:
+        """Take up to `limit` messages, stopping after the one that uses up `room` bytes."""
         rows = self.run(
             "UPDATE messages SET borrower = ?, times_lent = times_lent + 1 "
-            f"WHERE number IN (SELECT number {_READY} ORDER BY due, number LIMIT ?) "
+            "WHERE number IN (SELECT number FROM ("
+            "SELECT number, sum(size) OVER (ORDER BY due, number) - size AS earlier FROM ("
+            f"SELECT number, due, length(body) AS size {_READY} ORDER BY due, number LIMIT ?"
+            ")) WHERE earlier < ?) "
             "AND NOT (? AND EXISTS (SELECT 1 FROM messages "
             "WHERE borrower > '' AND borrower != ?1 AND queue = ?2)) "
             "RETURNING due, number, times_lent, id, headers, body",
@@ -156,6 +160,7 @@ class Store:
             queue,
             time.time(),
             limit,
+            room,
             exclusive,
         )
         return sorted(

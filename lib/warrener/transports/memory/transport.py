@@ -13,7 +13,7 @@ from warrener.env import Env
 from warrener.errors import BrokerError, SettingError
 from warrener.protocol import queues
 from warrener.protocol.message import Message
-from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport
+from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport, prefetch_bytes
 from warrener.transports.memory.store import Claim, Store, Watcher
 
 # Seconds. Only a file is polled, since other processes can change it.
@@ -25,6 +25,7 @@ class Memory(Transport):
 
     def __init__(self, url: str, env: Env) -> None:
         self.store = _store_at(url.partition("://")[2])
+        self._prefetch_bytes = prefetch_bytes(env)
 
     async def declare(self, type: str, exchange: str | None = None) -> None:
         """Every queue exists."""
@@ -40,7 +41,7 @@ class Memory(Transport):
         exchange: str | None = None,
         exclusive: bool = False,
     ) -> Consumer:
-        return _Consumer(self.store, type, deliver, prefetch, exclusive)
+        return _Consumer(self.store, type, deliver, prefetch, self._prefetch_bytes, exclusive)
 
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
@@ -118,7 +119,8 @@ def _store_at(name: str) -> Store:
 class _Reader(Reader):
     def __init__(self, store: Store, queue: str, exclusive: bool = False) -> None:
         self._exclusive = exclusive
-        self.held: set[int] = set()
+        self.held: dict[int, int] = {}  # sizes by number
+        self._held_bytes = 0
         self._store = store
         self._queue = queue
         self._cleanup = ExitStack()
@@ -126,14 +128,14 @@ class _Reader(Reader):
 
     async def take(self) -> Delivery | None:
         await asyncio.sleep(0)
-        return next(iter(self._claim(1)), None)
+        return next(iter(self._claim(1, room=1)), None)
 
     async def flush(self) -> None:
         """An acknowledgement takes effect at once."""
 
     def acknowledge(self, number: int) -> None:
         self._store.remove(number)
-        self.held.remove(number)
+        self._held_bytes -= self.held.pop(number)
         if not self.held:  # an exclusive consumer may be waiting for this
             self._store.notify(self._queue)
 
@@ -142,22 +144,30 @@ class _Reader(Reader):
         self._cleanup.close()
         self._store.notify(self._queue)
 
-    def _claim(self, limit: int) -> list[Delivery]:
-        claims = self._store.claim(self._queue, self._id, limit, self._exclusive)
-        self.held.update(claim.number for claim in claims)
+    def _claim(self, limit: int, room: int) -> list[Delivery]:
+        claims = self._store.claim(self._queue, self._id, limit, room, self._exclusive)
+        for claim in claims:
+            size = self.held[claim.number] = len(claim.message.body)
+            self._held_bytes += size
         return [_Delivery(self, claim) for claim in claims]
 
 
 class _Consumer(_Reader, Consumer):
     def __init__(
-        self, store: Store, queue: str, deliver: Deliver, prefetch: int, exclusive: bool
+        self,
+        store: Store,
+        queue: str,
+        deliver: Deliver,
+        prefetch: int,
+        max_bytes: int,
+        exclusive: bool,
     ) -> None:
         super().__init__(store, queue, exclusive)
         store.add_consumer(self._id, queue)
         self._watcher = Watcher(queue)
         store.watchers.add(self._watcher)
         self._receiving = Background()
-        self._receiving.start(self._receive(deliver, prefetch))
+        self._receiving.start(self._receive(deliver, prefetch, max_bytes))
 
     @property
     def consuming(self) -> bool:
@@ -176,12 +186,13 @@ class _Consumer(_Reader, Consumer):
         await self.cancel()
         self.release()
 
-    async def _receive(self, deliver: Deliver, prefetch: int) -> None:
+    async def _receive(self, deliver: Deliver, prefetch: int, max_bytes: int) -> None:
         while True:
             now = time.time()
             timeout: float | None = _QUEUE_POLL
             with suppress(BrokerError):
-                for delivery in self._claim(prefetch - len(self.held)):
+                room = max_bytes - self._held_bytes
+                for delivery in self._claim(prefetch - len(self.held), room):
                     deliver(delivery)
                 if not self._store.is_file:
                     timeout = self._store.next_due(self._queue, after=now)

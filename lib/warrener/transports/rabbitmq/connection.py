@@ -56,11 +56,18 @@ async def close_quietly(closing: Coroutine[Any, Any, Any]) -> None:
     await asyncio.wait([task], timeout=_CLOSE_TIMEOUT)
 
 
-def watch_for_loss(channel: AbstractChannel) -> asyncio.Event:
+def watch_for_loss(
+    channel: AbstractChannel, notify: Callable[[], None] = lambda: None
+) -> asyncio.Event:
     """Return an event that is set when the channel closes or the broker cancels its consumer."""
     lost = asyncio.Event()
-    channel.closing.add_done_callback(lambda _: lost.set())
-    channel.on_consumer_cancel_callbacks.add(lambda _: lost.set())
+
+    def on_loss(_: object) -> None:
+        lost.set()
+        notify()
+
+    channel.closing.add_done_callback(on_loss)
+    channel.on_consumer_cancel_callbacks.add(on_loss)
     return lost
 
 
@@ -155,6 +162,13 @@ class Connection:
             except BrokerError as error:
                 failures.append(_connect_error(address, error.__cause__))
                 continue
+            if not socket.is_in_use:  # No delivery or confirm would ever reach us.
+                await self._close_aio_pika()
+                raise SettingError(
+                    f"aio-pika {aio_pika.__version__} does not "
+                    "use the `transport_factory` that Warrener gives it; "
+                    "install aio-pika 10.2 and aiormq 7.2, or upgrade Warrener"
+                )
             assert opened.transport is not None
             connection = opened.transport.connection
             self._sockets[connection] = socket

@@ -1,157 +1,159 @@
-"""A channel that receives deliveries and sends their acks. Tags are valid only on it."""
+"""A channel that consumes a queue, and hands over no more bytes than its prefetch allows.
+
+AMQP cannot limit bytes, and RabbitMQ drops a connection that stops reading. So messages that
+arrive over the limit wait in a spool on disk, and are handed over in order as acks make room.
+"""
 
 import asyncio
-import struct
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from aiormq.abc import AbstractChannel
-from pamqp.commands import Basic
-from pamqp.constants import FRAME_HEADER, FRAME_METHOD
 
+from warrener._util.background import Background
 from warrener.errors import BrokerError
-from warrener.protocol.message import Message
-from warrener.transports.base import Deliver, Delivery, Reader
-from warrener.transports.rabbitmq.acks import AckLedger
-from warrener.transports.rabbitmq.connection import broker_errors, close_quietly, watch_for_loss
-from warrener.transports.rabbitmq.frames import FrameHandler, Socket
-from warrener.transports.rabbitmq.wire import read_body_size, read_message, to_message
+from warrener.log import get_logger
+from warrener.transports.base import Deliver, Delivery
+from warrener.transports.rabbitmq.connection import close_quietly, watch_for_loss
+from warrener.transports.rabbitmq.frames import Socket
+from warrener.transports.rabbitmq.prefetch import Prefetch
+from warrener.transports.rabbitmq.receiving import ReceivingChannel
+from warrener.transports.rabbitmq.spool import Received, Spool
 
-_CONSUMER_TAG = "warrener"
-_MAX_ACK_BATCH = 64
-_ACK_LINGER = 0.002  # seconds that an ack may wait for its batch to fill
-_DELIVER = Basic.Deliver.index.to_bytes(4)
-_ACK = Basic.Ack.index.to_bytes(4)
-_TAG_AND_FLAG = struct.Struct(">Q?")
+GiveBack = Callable[[Delivery], Awaitable[None]]
+"""Returns a delivery to its queue as a copy. A plain requeue would count as a crash."""
+
+_LONGEST_WAIT = 30  # seconds in the spool; the broker's timeout runs meanwhile
+_GIVE_BACK_TIMEOUT = 5  # seconds with no progress, at close
 
 
-class ConsumerChannel(FrameHandler):
+class ConsumerChannel(ReceivingChannel):
     def __init__(
         self,
         channel: AbstractChannel,
         socket: Socket,
-        prefetch: int,
-        deliver: Deliver = lambda _: None,
+        prefetch: Prefetch,
+        deliver: Deliver,
+        give_back: GiveBack | None = None,
     ) -> None:
         super().__init__(channel, socket)
-        self.ledger = AckLedger()
+        self.spool_error: OSError | None = None
+        self._queue = ""
         self._prefetch = prefetch
         self._deliver = deliver
-        # Acking a quarter of the prefetch at a time lets the broker refill it while we work.
-        self._ack_batch = min(prefetch // 4, _MAX_ACK_BATCH)
-        self._timer: asyncio.TimerHandle | None = None
-        # A delivery arrives as a method frame, a header frame and any number of body frames.
-        self._incoming: tuple[int, bool] | None = None
-        self._header = b""
-        self._parts: list[bytes] = []
-        self._bytes_missing = 0
+        self._give_back = give_back
+        self._sizes: dict[int, int] = {}  # by tag, of what is handed over and not acknowledged
+        self._bytes = 0
+        self._spool = Spool()
+        self._cancelled = False
+        self._lost = asyncio.Event()
+        self._consumer_lock = asyncio.Lock()
+        self._updating, self._giving_back = Background(), Background()
+        self._expiry: asyncio.TimerHandle | None = None
 
     async def consume(self, queue: str) -> asyncio.Event:
         """Start consuming, and return an event that is set if the consumer is lost."""
-        lost = watch_for_loss(self.amqp)
-        with broker_errors():
-            await self.amqp.basic_qos(prefetch_count=self._prefetch)
-            await self.amqp.basic_consume(queue, _never_called, consumer_tag=_CONSUMER_TAG)
-        return lost
+        self._queue, self._lost = queue, watch_for_loss(self.amqp)
+        async with self._consumer_lock:
+            await self._start_consumer(queue, self._prefetch.count)
+        return self._lost
 
     async def cancel(self) -> None:
-        await close_quietly(self.amqp.basic_cancel(_CONSUMER_TAG))
-
-    def handle_frame(self, kind: int, payload: bytes) -> bool:
-        if kind == FRAME_METHOD:
-            if not payload.startswith(_DELIVER):
-                return False
-            # The delivery tag follows the consumer tag.
-            self._incoming = _TAG_AND_FLAG.unpack_from(payload, 5 + payload[4])
-            return True
-        if self._incoming is None:
-            return False  # it belongs to a `basic_get`
-        if kind == FRAME_HEADER:
-            self._header, self._bytes_missing = payload, read_body_size(payload)
-        else:
-            self._parts.append(payload)
-            self._bytes_missing -= len(payload)
-        if not self._bytes_missing:
-            message = read_message(self._header, b"".join(self._parts))
-            delivery = self.accept(message, *self._incoming)
-            self._incoming, self._parts = None, []
-            self._deliver(delivery)
-        return True
-
-    def accept(self, message: Message, tag: int, redelivered: bool) -> Delivery:
-        delivery = _Delivery()
-        delivery.message = message
-        delivery.redelivered = redelivered
-        delivery.channel = self
-        delivery.tag = tag
-        self.ledger.deliver(tag)
-        return delivery
-
-    def ack(self, tag: int) -> None:
-        ledger = self.ledger
-        if tag not in ledger.unfinished:
-            return
-        ledger.finish(tag)
-        if len(ledger.finished) >= self._ack_batch:
-            self._send_acks()
-        elif self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_ACK_LINGER, self._send_acks)
-
-    async def flush(self) -> None:
-        self._send_acks()
-        with suppress(BrokerError), broker_errors():
-            # The broker handles frames in order, so its reply proves that it has the acks.
-            await self.amqp.basic_qos(prefetch_count=self._prefetch)
+        self._cancelled = True
+        await close_quietly(self._update_consumer())
+        self._give_back_soon()
 
     async def close(self) -> None:
-        self._send_acks()
-        await close_quietly(super().close())
+        left = None
+        while self._giving_back and left != (left := len(self._spool.entries)):
+            await self._giving_back.wait(_GIVE_BACK_TIMEOUT)
+        await self._giving_back.finish()
+        await super().close()
 
-    def _send_acks(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-        if acks := self.ledger.take_acks():
-            methods = [_ACK + _TAG_AND_FLAG.pack(*ack) for ack in acks]
-            self.write(b"".join([self.frame(FRAME_METHOD, method) for method in methods]))
+    def receive(self, tag: int, redelivered: bool, header: bytes, body: bytes) -> None:
+        if self.spool_error is not None:
+            return  # It returns to the queue, in order, when the channel closes.
+        prefetch = self._prefetch
+        if prefetch.observe(len(header) + len(body)) and prefetch.adapts:
+            self._updating.start(self._update_consumer())
+        if self._has_room() and not self._spool.entries:
+            self._hand_over(tag, redelivered, header, body)
+        else:
+            self._add_to_spool(Received(tag, redelivered, header, body))
 
+    def ack(self, tag: int) -> None:
+        super().ack(tag)
+        self._bytes -= self._sizes.pop(tag, 0)
+        if self._spool.entries or self.spool_error:
+            asyncio.get_running_loop().call_soon(self._hand_over_spooled)
 
-class _Delivery(Delivery):
-    __slots__ = ("channel", "tag")
+    def _has_room(self) -> bool:
+        # After a change of count, the broker no longer counts what the earlier consumer got.
+        prefetch = self._prefetch
+        return self._bytes < prefetch.max_bytes and len(self._sizes) < prefetch.max_count
 
-    channel: ConsumerChannel
-    tag: int
+    def _hand_over(self, tag: int, redelivered: bool, header: bytes, body: bytes) -> None:
+        size = self._sizes[tag] = len(header) + len(body)
+        self._bytes += size
+        self._deliver(self.to_delivery(tag, redelivered, header, body))
 
-    @property
-    def held(self) -> bool:
-        return self.channel.is_open and self.tag in self.channel.ledger.unfinished
+    def _hand_over_spooled(self) -> None:
+        while self._spool.entries and self._has_room() and self.is_open and not self._cancelled:
+            self._hand_over(*self._spool.pop())
+        if self.spool_error and not self._sizes:
+            self._lost.set()
 
-    @property
-    def uninterrupted(self) -> bool:
-        return self.channel.is_open
+    def _add_to_spool(self, received: Received) -> None:
+        try:
+            self._spool.append(received)
+        except OSError as error:
+            self.spool_error = error
+            self._prefetch.fit(len(received.header) + len(received.body))
+            self._updating.start(self._update_consumer())
+            get_logger(queue=self._queue).warning(
+                "cannot keep waiting tasks on disk, so fewer will be fetched; check TMPDIR",
+                reason=str(error),
+            )
+        if self._cancelled or self._expiry is None:
+            self._give_back_soon()
 
-    async def ack(self) -> None:
-        self.channel.ack(self.tag)
+    async def _update_consumer(self) -> None:
+        """A consumer's prefetch is fixed, so a new count takes a new consumer."""
+        async with self._consumer_lock:
+            try:
+                if self._is_stopping() or self._prefetch.count != self._prefetch_count:
+                    await self._stop_consumer()
+                    if not self._is_stopping():
+                        await self._start_consumer(self._queue, self._prefetch.count)
+            except BrokerError:
+                self._lost.set()
 
-    async def flush(self) -> None:
-        await self.channel.flush()
+    def _is_stopping(self) -> bool:
+        return self._cancelled or self.spool_error is not None or self._lost.is_set()
 
+    def _give_back_soon(self) -> None:
+        """Give back what is overdue, and look again while anything is in the spool."""
+        if self._expiry is not None:
+            self._expiry.cancel()
+            self._expiry = None
+        if self._give_back is None or not self._spool.entries:
+            return
+        if self._is_overdue() and not self._giving_back:
+            self._giving_back.start(self._give_back_overdue(self._give_back))
+        self._expiry = asyncio.get_running_loop().call_later(1, self._give_back_soon)
 
-class QueueReader(Reader):
-    def __init__(self, channel: ConsumerChannel, queue: str) -> None:
-        self._channel = channel
-        self._queue = queue
+    def _is_overdue(self) -> bool:
+        return self._cancelled or self._spool.longest_wait > _LONGEST_WAIT
 
-    async def take(self) -> Delivery | None:
-        with broker_errors():
-            got = await self._channel.amqp.basic_get(self._queue)
-        if not isinstance(frame := got.delivery, Basic.GetOk):
-            return None
-        message = to_message(got.header.properties, got.body)
-        return self._channel.accept(message, frame.delivery_tag or 0, frame.redelivered)
+    async def _give_back_overdue(self, give_back: GiveBack) -> None:
+        while self._spool.entries and self._is_overdue():
+            batch, size = [], 0
+            while self._spool.entries and size < 2**20:
+                received = self._spool.pop()
+                size += len(received.header) + len(received.body)
+                batch.append(self.to_delivery(*received))
+            await asyncio.gather(*map(give_back, batch))
 
-    async def flush(self) -> None:
-        await self._channel.flush()
-
-
-async def _never_called(delivered: object) -> None:
-    """`handle_frame` takes each delivery before aiormq sees it."""
+    def _closed(self, closing: asyncio.Future[Any]) -> None:
+        super()._closed(closing)
+        self._spool.clear()

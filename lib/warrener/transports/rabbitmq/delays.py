@@ -11,15 +11,17 @@ from functools import partial
 
 from warrener._util.background import Background
 from warrener.protocol import queues
-from warrener.protocol.message import DUE, MAX_DELAY, Message
+from warrener.protocol.message import CRASHES, DUE, MAX_DELAY, Message
 from warrener.transports.base import Deliver, Delivery, Transport
 from warrener.transports.rabbitmq.connection import Connection
+from warrener.transports.rabbitmq.lock import ConsumerLock
+from warrener.transports.rabbitmq.prefetch import Prefetch
 from warrener.transports.rabbitmq.subscription import Prepare, Subscription
 from warrener.transports.rabbitmq.topology import Topology
 
 _DELAYS = [2**power for power in range(int(math.log2(MAX_DELAY)) + 1)]
 _MIN_QUEUED_DELAY = 0.05  # seconds; a shorter delay is slept in the worker
-_MIN_FORWARDS, _MAX_FORWARDS = 32, 256  # at once
+_MAX_FORWARDS, _MAX_FORWARD_BYTES = 256, 8 * 2**20  # at once
 _MISSING_TTL = 30  # seconds; the broker logs an error for each look at a missing queue
 
 
@@ -40,9 +42,14 @@ class WorkConsumer(Subscription):
         type: str,
         prepare: Prepare,
         deliver: Deliver,
-        prefetch: int,
+        prefetch: Prefetch,
+        lock: ConsumerLock | None,
     ) -> None:
-        super().__init__(connection, type, prepare, deliver, prefetch)
+        # Copies would join the queue at the back, and an exclusive consumer must keep its order.
+        give_back = None if lock else partial(self._give_back_to, type)
+        super().__init__(
+            connection, type, prepare, deliver, prefetch, give_back=give_back, lock=lock
+        )
         due = queues.due(type)
         self._transport = transport
         self._forwards = Background()
@@ -51,8 +58,7 @@ class WorkConsumer(Subscription):
             due,
             partial(transport.declare, due),
             lambda delivery: self._forwards.start(self._forward(delivery)),
-            # A small prefetch may mean large bodies, so this follows it to bound memory.
-            min(max(prefetch, _MIN_FORWARDS), _MAX_FORWARDS),
+            Prefetch(_MAX_FORWARDS, min(prefetch.max_bytes, _MAX_FORWARD_BYTES)),
         )
 
     async def start(self) -> None:
@@ -66,6 +72,13 @@ class WorkConsumer(Subscription):
         await self.cancel()
         await self._forwards.finish(timeout=1)
         await asyncio.gather(super().close(), self._due.close())
+
+    async def _give_back_to(self, queue: str, delivery: Delivery) -> None:
+        copy = delivery.message.with_headers({})
+        # A copy is not marked as redelivered, so it carries that crash in its count.
+        if delivery.redelivered and not copy.number(CRASHES):
+            copy = copy.with_headers({CRASHES: 1})
+        await self._transport.move(delivery, queue, copy)
 
     async def _forward(self, delivery: Delivery) -> None:
         message = delivery.message

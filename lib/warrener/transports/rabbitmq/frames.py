@@ -29,6 +29,7 @@ class Socket(TransportFactory):
 
     def __init__(self) -> None:
         self.handlers: dict[int, FrameHandler] = {}
+        self.is_in_use = False
         self._loop = asyncio.get_running_loop()
 
     async def create(
@@ -45,6 +46,7 @@ class Socket(TransportFactory):
             **kwargs,
         )
         self._writer = asyncio.StreamWriter(self._transport, protocol, reader, self._loop)
+        self.is_in_use = True
         return reader, self._writer
 
     def write(self, frames: bytes) -> None:

@@ -11,20 +11,32 @@ from warrener.log import get_logger
 from warrener.retry import RECONNECT, retry_forever
 from warrener.transports.base import Consumer, Deliver, is_any
 from warrener.transports.rabbitmq.connection import Connection
-from warrener.transports.rabbitmq.consumer_channel import ConsumerChannel
+from warrener.transports.rabbitmq.consumer_channel import ConsumerChannel, GiveBack
+from warrener.transports.rabbitmq.lock import ConsumerLock
+from warrener.transports.rabbitmq.prefetch import Prefetch
 
 Prepare = Callable[[], Awaitable[None]]
 
 
 class Subscription(Consumer):
     def __init__(
-        self, connection: Connection, queue: str, prepare: Prepare, deliver: Deliver, prefetch: int
+        self,
+        connection: Connection,
+        queue: str,
+        prepare: Prepare,
+        deliver: Deliver,
+        prefetch: Prefetch,
+        *,
+        give_back: GiveBack | None = None,
+        lock: ConsumerLock | None = None,
     ) -> None:
         self._connection = connection
         self._queue = queue
         self._prepare = prepare
         self._deliver = deliver
         self._prefetch = prefetch
+        self._give_back = give_back
+        self._lock = lock
         self._log = get_logger(queue=queue)
         self._channel: ConsumerChannel | None = None
         self._lost = asyncio.Event()
@@ -72,8 +84,14 @@ class Subscription(Consumer):
     async def _subscribe(self) -> None:
         try:
             await self._prepare()
+            if self._lock is not None:
+                await self._lock.acquire(on_lost=self._on_lock_lost)
             channel, socket = await self._connection.channel_and_socket()
-            self._channel = ConsumerChannel(channel, socket, self._prefetch, self._deliver)
+            self._channel = ConsumerChannel(
+                channel, socket, self._prefetch, self._deliver, self._give_back
+            )
+            if self._lock is not None and not self._lock.held:
+                raise BrokerError("the queue's lock was lost")
             self._lost = await self._channel.consume(self._queue)
         except (BrokerError, RefusedError) as error:
             await self._close_channel()
@@ -84,7 +102,15 @@ class Subscription(Consumer):
                 raise SettingError(str(error)) from None
             raise
 
+    async def _on_lock_lost(self) -> None:
+        if self._channel is not None:
+            await self._channel.close()
+
     def _loss_reason(self) -> str:
+        if self._channel is not None and self._channel.spool_error:
+            return "waiting tasks could not be kept on disk"
+        if self._lock is not None and not self._lock.held:
+            return "the queue's lock was lost"
         if self._channel is None or not self._channel.amqp.is_closed:
             return "the broker cancelled the consumer; the queue was deleted or moved"
         with suppress(asyncio.CancelledError):
@@ -96,3 +122,5 @@ class Subscription(Consumer):
         if self._channel is not None:
             channel, self._channel = self._channel, None
             await channel.close()
+        if self._lock is not None:  # Only now is all that we held back in the queue.
+            await self._lock.release()

@@ -1,20 +1,17 @@
 """Declaring queues. One that exists is used as it is, whatever its arguments."""
 
-import asyncio
 from typing import Any
 
-from aiormq.exceptions import ChannelAccessRefused, ChannelLockedResource, ChannelNotFoundEntity
+from aiormq.exceptions import ChannelAccessRefused, ChannelNotFoundEntity
 
 from warrener.errors import BrokerError, RefusedError
 from warrener.protocol import queues
 from warrener.transports.rabbitmq.connection import Connection
 
-# Listing a stash counts as a delivery, and RabbitMQ 4 discards a message after 20. Version 3 has no
-# setting for "unlimited", so we use the largest number on both.
+# RabbitMQ 4 discards a message after 20 deliveries. Version 3 has no setting for "unlimited", so we
+# use the largest number on both.
 _NO_DELIVERY_LIMIT = 2**31 - 1
 _REPLY_QUEUE_TTL = 600_000  # milliseconds after its caller has gone
-_LOCK_POLL = 2  # seconds
-_HANDOVER = 0.5  # seconds for the broker to requeue what the last owner held
 
 
 class Topology:
@@ -31,6 +28,8 @@ class Topology:
         except BrokerError as error:
             if isinstance(error.__cause__, ChannelNotFoundEntity):
                 return None
+            if isinstance(error.__cause__, ChannelAccessRefused):
+                raise RefusedError(f"cannot use {queue!r}: {error.__cause__}") from error
             raise
 
     async def declare(self, queue: str) -> None:
@@ -44,18 +43,23 @@ class Topology:
                 raise RefusedError(f"cannot declare {queue!r}: {error.__cause__}") from error
             raise
 
-    async def lock(self, queue: str) -> None:
-        """Wait until this connection owns `queue`. It keeps it until the connection closes."""
-        while True:
-            try:
-                async with self._connection.temporary_channel() as channel:
-                    await channel.queue_declare(queue, exclusive=True, auto_delete=False)
-            except BrokerError as error:
-                if not isinstance(error.__cause__, ChannelLockedResource):
-                    raise
-                await asyncio.sleep(_LOCK_POLL)
+    async def set_flag(self, name: str, value: bool) -> None:
+        """A flag is an exchange. Every node knows those, with no leader to ask."""
+        async with self._connection.temporary_channel() as channel:
+            if value:
+                await channel.exchange_declare(name, exchange_type="direct", durable=True)
             else:
-                return await asyncio.sleep(_HANDOVER)
+                await channel.exchange_delete(name)
+
+    async def has_flag(self, name: str) -> bool:
+        try:
+            async with self._connection.temporary_channel() as channel:
+                await channel.exchange_declare(name, passive=True)
+        except BrokerError as error:
+            if isinstance(error.__cause__, ChannelNotFoundEntity | ChannelAccessRefused):
+                return False
+            raise
+        return True
 
     async def bind(self, queue: str, exchange: str) -> None:
         try:
@@ -70,10 +74,13 @@ class Topology:
 
     def _arguments(self, queue: str) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
-        if self._quorum:
+        is_lock = queue.startswith(queues.LOCK_PREFIX)
+        if self._quorum or is_lock:
             arguments = {"x-queue-type": "quorum", "x-delivery-limit": _NO_DELIVERY_LIMIT}
         elif queue.startswith(queues.OWN_PREFIXES):
             arguments = {"x-queue-type": "classic"}  # whatever the virtual host's default
+        if is_lock:
+            arguments["x-single-active-consumer"] = True
         if queue.startswith(queues.REPLY_PREFIX):
             arguments["x-expires"] = _REPLY_QUEUE_TTL
         if wait := queues.parse_delay(queue):

@@ -3,24 +3,22 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 
 from warrener.env import Env
 from warrener.protocol import queues
 from warrener.protocol.message import DUE, Message
-from warrener.transports.base import Consumer, Deliver, Reader, Transport
-from warrener.transports.rabbitmq import codec
+from warrener.transports.base import Consumer, Deliver, Reader, Transport, prefetch_bytes
 from warrener.transports.rabbitmq.addresses import parse_addresses
 from warrener.transports.rabbitmq.broadcast import Broadcast
 from warrener.transports.rabbitmq.connection import Connection
-from warrener.transports.rabbitmq.consumer_channel import ConsumerChannel, QueueReader
 from warrener.transports.rabbitmq.delays import DelayCounter, WorkConsumer, route_delayed
+from warrener.transports.rabbitmq.lock import ConsumerLock
+from warrener.transports.rabbitmq.prefetch import Prefetch
 from warrener.transports.rabbitmq.publisher import Publisher
+from warrener.transports.rabbitmq.reader import QueueReader
 from warrener.transports.rabbitmq.subscription import Subscription
 from warrener.transports.rabbitmq.topology import Topology
-
-_READER_PREFETCH = 256
-
-codec.register()
 
 
 class RabbitMQ(Transport):
@@ -29,6 +27,8 @@ class RabbitMQ(Transport):
     def __init__(self, url: str, env: Env) -> None:
         addresses = parse_addresses(url)
         quorum = env.choice("QUEUE_TYPE", ("classic", "quorum"), "classic") == "quorum"
+        self._quorum = quorum
+        self._prefetch_bytes = prefetch_bytes(env)
         self._consuming, self._publishing = Connection(addresses), Connection(addresses)
         self._topology = Topology(self._consuming, quorum)
         self._publisher = Publisher(self._publishing, Topology(self._publishing, quorum))
@@ -59,15 +59,15 @@ class RabbitMQ(Transport):
         exchange: str | None = None,
         exclusive: bool = False,
     ) -> Consumer:
-        async def prepare() -> None:
-            await self.declare(type, exchange)
-            if exclusive:  # quorum queues ignore AMQP's own exclusive flag
-                await self._topology.lock(queues.lock(type))
-
+        prepare = partial(self.declare, type, exchange)
+        limits = Prefetch(prefetch, self._prefetch_bytes, adapts=not exclusive)
         if type.startswith(queues.REPLY_PREFIX):
-            consumer = Subscription(self._consuming, type, prepare, deliver, prefetch)
+            consumer = Subscription(self._consuming, type, prepare, deliver, limits)
         else:
-            consumer = WorkConsumer(self, self._consuming, type, prepare, deliver, prefetch)
+            lock = None
+            if exclusive:  # quorum queues ignore AMQP's own exclusive flag
+                lock = ConsumerLock(self._consuming, self._topology, self._publisher, type)
+            consumer = WorkConsumer(self, self._consuming, type, prepare, deliver, limits, lock)
         try:
             await consumer.start()
         except BaseException:
@@ -78,11 +78,18 @@ class RabbitMQ(Transport):
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
         await self._topology.declare(queue)
-        channel = ConsumerChannel(*await self._consuming.channel_and_socket(), _READER_PREFETCH)
+        channel, socket = await self._consuming.channel_and_socket()
+        reader = QueueReader(channel, socket, self, queue, self._quorum)
         try:
-            yield QueueReader(channel, queue)
+            yield reader
         finally:
-            await channel.close()
+            await reader.close()
+
+    async def set_flag(self, name: str, value: bool) -> None:
+        await self._topology.set_flag(name, value)
+
+    async def has_flag(self, name: str) -> bool:
+        return await self._topology.has_flag(name)
 
     async def count(self, queue: str) -> int:
         ready, _ = await self._topology.inspect(queue) or (0, 0)

@@ -7,9 +7,9 @@ from typing import Any
 
 from pamqp import encode
 from pamqp.commands import Basic
-from pamqp.header import ContentHeader
 
 from warrener.protocol.message import ID, MAX_ID_LENGTH, Message, new_id
+from warrener.transports.rabbitmq import codec
 from warrener.transports.rabbitmq.codec import length_prefixed, write_table
 
 _JSON = "application/json"
@@ -47,16 +47,14 @@ def read_message(header: bytes, body: bytes) -> Message:
     """Decode a message from its body and the payload of its content header frame."""
     if plain := _PLAIN.fullmatch(header, _CLASS_AND_SIZE.size):
         return Message(body, plain[1].decode())
-    return to_message(read_properties(header), body)
+    return _to_message(read_properties(header), body)
 
 
 def read_properties(header: bytes) -> Basic.Properties:
-    content = ContentHeader()
-    content.unmarshal(header)
-    return content.properties
+    return codec.read_properties(header[_CLASS_AND_SIZE.size :])
 
 
-def to_message(properties: Basic.Properties, body: bytes) -> Message:
+def _to_message(properties: Basic.Properties, body: bytes) -> Message:
     headers: dict[str, Any] = properties.headers or {}
     id = headers.pop(ID, None)
     if id is None or id == "":
@@ -83,7 +81,7 @@ def write_header(message: Message, message_id: str, frame_size: int) -> bytes:
         for name in _COPIED_PROPERTIES:
             text = getattr(original, name)
             setattr(properties, name, text if text and len(text.encode()) < 256 else None)
-    return start + properties.marshal()
+    return start + codec.write_properties(properties)
 
 
 def _fitting_headers(message: Message, room: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from time import monotonic
 
 from warrener._util.background import Background
@@ -34,11 +35,15 @@ class SqsConsumer(Consumer):
         *,
         lease: int,
         wait: int,
+        max_bytes: float = inf,
         reads_ahead: bool = True,
     ) -> None:
         self._leases = Leases(queue, lease, self._ended)
         self._deliver = deliver
         self._prefetch = prefetch
+        self._max_bytes = max_bytes
+        self._sizes: dict[SqsDelivery, int] = {}  # of what is buffered or delivered
+        self._bytes = 0
         self._wait = wait
         self._reads_ahead = reads_ahead
         self._buffer: deque[SqsDelivery] = deque()
@@ -82,6 +87,8 @@ class SqsConsumer(Consumer):
 
     def _request_size(self) -> int:
         """Return how many messages to ask for now."""
+        if self._bytes >= self._max_bytes:
+            return 0
         free = self._prefetch - len(self._delivered) - len(self._buffer) - self._requested
         if self._is_fast:
             return BATCH_SIZE if free + _READ_AHEAD >= BATCH_SIZE else 0
@@ -107,6 +114,8 @@ class SqsConsumer(Consumer):
                 self._requeues.start(self._republish(delivery))
             else:
                 self._buffer.append(delivery)
+                self._sizes[delivery] = len(delivery.message.body)
+                self._bytes += self._sizes[delivery]
 
     async def _receive(self, limit: int) -> list[SqsDelivery]:
         if self._cancelled:
@@ -121,6 +130,7 @@ class SqsConsumer(Consumer):
         return deliveries
 
     def _ended(self, delivery: SqsDelivery) -> None:
+        self._bytes -= self._sizes.pop(delivery, 0)
         if (started := self._delivered.pop(delivery, None)) is not None:
             self._durations.append(monotonic() - started)
         asyncio.get_running_loop().call_soon(self._dispatch)

@@ -16,7 +16,7 @@ from warrener.transports.aws.sqs.leases import Leases, QueueReader, SqsDelivery
 from warrener.transports.aws.sqs.names import aws_name
 from warrener.transports.aws.sqs.queue import MISSING, Queue
 from warrener.transports.aws.sqs.wire import MAX_SQS_DELAY, to_entry
-from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport
+from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport, prefetch_bytes
 
 _MAX_CACHED_QUEUES = 1000  # each client that awaits results has a queue of its own
 
@@ -30,6 +30,7 @@ class SQS(Transport):
         self.wait = self.address.options.integer("wait", 5, minimum=1)
         if self.lease > 3600 or self.wait > 20:
             raise SettingError("in an SQS URL, lease is at most 3600 seconds and wait at most 20")
+        self._prefetch_bytes = prefetch_bytes(env)
         self._aws = Aws("sqs", env, self.address.region)
         self._queues: dict[str, Queue] = {}
 
@@ -86,7 +87,14 @@ class SQS(Transport):
             raise SettingError("SQS keeps no order, so a worker with order_by cannot run on it")
         await retry_forever("reach SQS", lambda: self.declare(type))
         consumer = ReplyConsumer if _is_reply(type) else SqsConsumer
-        return consumer(self.queue(type), deliver, prefetch, lease=self.lease, wait=self.wait)
+        return consumer(
+            self.queue(type),
+            deliver,
+            prefetch,
+            lease=self.lease,
+            wait=self.wait,
+            max_bytes=self._prefetch_bytes,
+        )
 
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
