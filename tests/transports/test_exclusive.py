@@ -35,16 +35,18 @@ async def fill(transport, count=6):
         await transport.publish("t", Message(b"%d" % n))
 
 
-async def until_contenders(transport, count):
+async def until_contenders(rabbit, url, count):
     async def counted():
-        return (await transport.inspect(LOCK))[1] == count
+        consumers = await asyncio.to_thread(rabbit.list, "consumers", "queue_name", url=url)
+        assert consumers.count({"queue_name": LOCK}) == count
+        return True
 
-    await eventually(counted, 30, interval=0.1)
+    await eventually(counted, 90)
 
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
 async def test_the_lock_is_kept_through_cancel_and_passes_on_at_close(
-    connect, amqp_url, kind, monkeypatch
+    connect, rabbit, amqp_url, kind, monkeypatch
 ):
     monkeypatch.setattr(lock, "_RENEW_EVERY", 0.1)
     one, other = connect(amqp_url, QUEUE_TYPE=kind), connect(amqp_url, QUEUE_TYPE=kind)
@@ -52,7 +54,7 @@ async def test_the_lock_is_kept_through_cancel_and_passes_on_at_close(
     first = Contender(one)
     consumer = await first.holds([0, 1, 2])
     second = Contender(other)
-    await until_contenders(one, 2)
+    await until_contenders(rabbit, amqp_url, 2)
 
     await consumer.cancel()
     await first.got[0].ack()
@@ -75,16 +77,16 @@ async def test_a_contender_can_give_up_and_another_takes_over_from_a_lost_holder
         first = Contender(connect(proxy.route(amqp_url)))
         lost = await first.holds([0, 1, 2])
         impatient = Contender(transport)
-        await until_contenders(transport, 2)
+        await until_contenders(rabbit, amqp_url, 2)
         impatient.starting.cancel()
-        await until_contenders(transport, 1)
+        await until_contenders(rabbit, amqp_url, 1)
         second = Contender(transport)
-        await until_contenders(transport, 2)
+        await until_contenders(rabbit, amqp_url, 2)
 
         proxy.cut()
 
         consumer = await second.holds([0, 1, 2])
-        await until_contenders(transport, 2)  # the first has reconnected, and waits
+        await until_contenders(rabbit, amqp_url, 2)  # the first has reconnected, and waits
         await first.holds([])
         assert impatient.got == [] and not lost.consuming
         await consumer.close()
@@ -133,7 +135,7 @@ async def test_the_lock_passes_on_when_its_holders_node_dies(connect):
         first = Contender(one)
         lost = await first.holds([0, 1, 2], timeout=90)
         second = Contender(other)
-        await until_contenders(one, 2)
+        await until_contenders(cluster.nodes[0], None, 2)
 
         cluster.nodes[0].kill()
 

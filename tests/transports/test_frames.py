@@ -22,7 +22,7 @@ ids = st.sampled_from(["0" * 32, "g" * 32]) | st.text(min_size=1, max_size=40)
 
 
 @settings(derandomize=True, deadline=None)
-@given(ids, st.sampled_from([{}, {"tenant": "a"}]))
+@given(ids, st.sampled_from([{}, {"zone": "a"}]))
 def test_a_header_that_we_write_is_the_one_pamqp_would(id, headers):
     written = wire.write_header(Message(b"body", id, headers), "f" * 32, 131072)
 
