@@ -199,3 +199,15 @@ async def test_a_workflow_client_made_earlier_uses_the_sandboxs_database(amqp_ur
                 await client.start("w", id="sandboxed")
                 assert [run.id for run in await client.list()] == ["sandboxed"]
             assert [run.id for run in await client.list()] == ["real"]
+
+
+def test_an_unclosed_async_client_serves_one_asyncio_run_after_another(script, amqp_url):
+    script("""
+        import asyncio, gc
+        from warrener import Client
+        client = Client(timeout=20)
+        for n in range(3):
+            asyncio.run(client.submit("t", n, key=str(n)))
+            gc.collect()
+    """)
+    assert count(amqp_url) == 3

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import weakref
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -39,7 +38,6 @@ class Client:
         self._follows_redirects = not (is_given and self._env["REGISTRY_URL"].startswith("memory:"))
         self._timeout = timeout
         self._sessions = Sessions(self._env)
-        weakref.finalize(self, self._sessions.close_soon).atexit = False
 
     @property
     def env(self) -> Env:

@@ -1,7 +1,7 @@
 """A client's connections, and the sandbox's way to take their place."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager, suppress
 
 from warrener.client.replies import ReplyQueue
@@ -11,8 +11,6 @@ from warrener.transports import open_transport
 
 redirects: list[Env] = []
 """Clients use the last of these in place of their own settings."""
-
-_closing: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
 
 
 @contextmanager
@@ -31,15 +29,32 @@ class Session:
     def __init__(self, env: Env) -> None:
         self.env = env
         self.loop: asyncio.AbstractEventLoop | None = None
+        self.is_closed = False
         self.transport = open_transport(env)
         self.resources = Resources(env, "client")
         self.replies = ReplyQueue(self.transport)
+        self._closer: AsyncGenerator[None, None] | None = None
+
+    def bind(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Belong to the running loop, and be closed when it shuts down or we are collected."""
+        self.loop = loop
+        # An async generator that has started is the one thing that a loop closes in both cases.
+        self._closer = self._close_finally()
+        with suppress(StopIteration):
+            self._closer.asend(None).send(None)
 
     async def close(self) -> None:
-        await self.replies.close()
-        await self.resources.close()
-        await self.transport.close()
-        self.loop = None
+        if self._closer is not None:
+            await self._closer.aclose()
+
+    async def _close_finally(self) -> AsyncGenerator[None, None]:
+        try:
+            yield
+        finally:
+            self.is_closed = True
+            await self.replies.close()
+            await self.resources.close()
+            await self.transport.close()
 
 
 class Sessions:
@@ -51,29 +66,20 @@ class Sessions:
     def get(self, env: Env) -> Session:
         loop = asyncio._get_running_loop()
         for session in self._all:
-            if session.env is env and (session.loop is loop or session.loop is None):
-                session.loop = loop
-                return session
-        session = Session(env)
-        session.loop = loop
-        usable = [each for each in self._all if not (each.loop and each.loop.is_closed())]
-        self._all = [*usable, session]
+            if session.env is env and session.loop in (loop, None) and not session.is_closed:
+                break
+        else:
+            session = Session(env)
+            self._all = [*(each for each in self._all if not each.is_closed), session]
+        if session.loop is None and loop is not None:
+            session.bind(loop)
         return session
 
     async def close(self) -> None:
         """Close those of the running loop."""
+        loop = asyncio.get_running_loop()
         for session in self._all:
-            if session.loop in (None, asyncio.get_running_loop()):
+            if session.loop is None:  # Its transport may have been taken before there was a loop.
+                session.bind(loop)
+            if session.loop is loop and not session.is_closed:
                 await session.close()
-
-    def close_soon(self) -> None:
-        """Close them all without waiting. The garbage collector may call this in any thread."""
-        for session in self._all:
-            if session.loop is not None and session.loop.is_running():
-                with suppress(RuntimeError):  # The loop has just closed.
-                    session.loop.call_soon_threadsafe(_start_closing, session)
-
-
-def _start_closing(session: Session) -> None:
-    _closing.add(task := asyncio.create_task(session.close()))
-    task.add_done_callback(_closing.discard)

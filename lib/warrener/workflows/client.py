@@ -37,6 +37,7 @@ class _Connections:
     """What a client uses beside one of its transports: on one event loop, or in one sandbox."""
 
     def __init__(self, env: Env, transport: Transport) -> None:
+        self.loop = asyncio.get_running_loop()
         self.db = Mongo(env)
         self.journal = Journal(self.db)
         self.statuses = Coalescer(partial(read_statuses, self.journal))
@@ -177,7 +178,8 @@ class WorkflowClient:
     def _own(self) -> _Connections:
         transport = self._client.transport
         if transport not in self._connections:
-            self._connections[transport] = _Connections(self._client.env, transport)
+            kept = {key: own for key, own in self._connections.items() if not own.loop.is_closed()}
+            self._connections = kept | {transport: _Connections(self._client.env, transport)}
         return self._connections[transport]
 
     async def _wait_for_result(self, id: str) -> Packed:
