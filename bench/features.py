@@ -65,7 +65,7 @@ FEATURES = {
     "key": (submit_with_keys, {}, 1000),
     "call": (call, {}, 1000),
     "rate_limit": (submit_all, {"option": "rate_limit = RateLimit(10**6)"}, 1000),
-    "order_by": (submit_all, {"option": 'order_by = "account"'}, 400),
+    "order_by": (submit_all, {"option": 'order_by = "account"'}, 2000),
 }
 
 
@@ -87,7 +87,7 @@ def measure(bench, send, parts, tasks):
     }
 
 
-def time_tasks(bench, send, parts, tasks):
+def time_tasks(bench, send, parts, tasks, make_fleet=Fleet):
     async def drive(worker):
         orders = [{"number": n, "account": n % ACCOUNTS} for n in range(tasks + 1)]
         async with Client(env=Env(settings)) as client:
@@ -102,7 +102,7 @@ def time_tasks(bench, send, parts, tasks):
     with (
         bench.isolated_settings() as settings,
         tempfile.TemporaryDirectory() as directory,
-        Fleet(directory, settings) as fleet,
+        make_fleet(directory, settings) as fleet,
     ):
         fleet.add_worker("subject", WORKER.format(**PLAIN | parts))
         return uvloop.run(drive(fleet.run("subject", TASKS=tasks)))

@@ -89,13 +89,13 @@ def run(bench):
 class Tracker(contextlib.ExitStack):
     """Clean servers, with one project."""
 
-    def __init__(self, bench):
+    def __init__(self, bench, make_fleet=Fleet):
         super().__init__()
         settings = self.enter_context(bench.isolated_settings())
         self.amqp_url, mongo_url, redis_url = settings.values()
         self.db = self.enter_context(pymongo.MongoClient(mongo_url)).get_default_database()
         self.redis = self.enter_context(redis.Redis.from_url(redis_url))
-        self.fleet = self.enter_context(Fleet(env=settings | {"EVENT_SECRET": SECRET}))
+        self.fleet = self.enter_context(make_fleet(env=settings | {"EVENT_SECRET": SECRET}))
         self.port = free_port()
         project = {"_id": ObjectId(PROJECT), "token": traffic.TOKEN, "notifications": [RULE]}
         self.db.projects.insert_one(project)
