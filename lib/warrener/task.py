@@ -21,6 +21,9 @@ class PublishScope:
 
     error: BaseException | None = None
     unconfirmed: list[asyncio.Task[BaseException | None]] | None = None
+    threads: list[Any] | None = None
+    """The runtime's jobs for it, which must have ended before it is retried."""
+    subprocesses: Sequence[asyncio.SubprocessTransport] = ()
     tasks: "Sequence[Task[Any]]" = ()
     """The tasks of a batch."""
 

@@ -115,7 +115,7 @@ class Scene:
 
     def events(self, event, n=None):
         lines = map(json.loads, self._record.read_text().rpartition("\n")[0].splitlines())
-        return [line for line in lines if line["event"] == event and n in (None, line["n"])]
+        return [line for line in lines if event in (None, line["event"]) and n in (None, line["n"])]
 
     def done(self):
         return {line["n"] for line in self.events("done")}

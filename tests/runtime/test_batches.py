@@ -78,6 +78,37 @@ async def test_the_task_that_makes_a_batch_raise_is_found_and_the_rest_lose_noth
     assert len(worker.batches) == 1 + 2 * 4 + 2
 
 
+@pytest.mark.parametrize("error", [OSError, ValueError])
+async def test_a_batch_in_which_every_task_fails_is_not_searched(bench, error):
+    class Down(Numbers):
+        batch_size = 100
+
+        async def work(self, tasks):
+            raise error("down")
+
+    await bench.client.submit_all("t", range(100))
+    worker = await bench.start(Down)
+
+    await eventually(lambda: bench.client.transport.store.count("stash/t") == 100, 60)
+    assert max(Counter(n for batch in worker.batches for n in batch).values()) <= 9
+    alone = {batch[0] for batch in worker.batches if len(batch) == 1}
+    assert len(alone) == 100
+
+
+@pytest.mark.parametrize("bad", [{0, 15}, set(range(0, 16, 2)), set(range(16)) - {7}], ids=len)
+async def test_however_many_tasks_make_a_batch_raise_the_rest_lose_nothing(bench, bad):
+    class Fussy(Numbers):
+        async def work(self, tasks):
+            if any(task.payload in bad for task in tasks):
+                raise ValueError
+
+    await bench.client.submit_all("t", range(16))
+    worker = await bench.start(Fussy)
+
+    await eventually(lambda: bench.client.transport.store.count("stash/t") == len(bad))
+    assert worker.done == {n: 1 for n in range(16) if n not in bad}
+
+
 async def test_a_critical_error_retries_the_whole_batch_without_halving_it(bench):
     class Waiting(Numbers):
         async def work(self, tasks):

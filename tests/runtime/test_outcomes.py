@@ -12,6 +12,7 @@ import redis
 
 from tests.support.waiting import eventually
 from warrener import (
+    BatchWorker,
     CriticalError,
     Done,
     NonCriticalError,
@@ -140,7 +141,10 @@ async def test_an_outage_uses_up_none_of_the_three_attempts(bench):
 
 
 @pytest.mark.parametrize("in_thread", [False, True])
-async def test_a_handler_that_cannot_be_cancelled_loses_its_slot(bench, in_thread):
+async def test_in_ones_own_program_a_stuck_attempt_keeps_its_task_and_slot(
+    bench, in_thread, monkeypatch
+):
+    monkeypatch.setattr("warrener.runtime.interrupter.GRACE", 0)
     over = threading.Event()
 
     class Stubborn(Quick):
@@ -159,13 +163,57 @@ async def test_a_handler_that_cannot_be_cancelled_loses_its_slot(bench, in_threa
         def handle(self, task):
             return over.wait() if task == "hang" else "free"
 
-    await bench.start(Stuck if in_thread else Stubborn)
+    worker = await bench.start(Stuck if in_thread else Stubborn)
+    [pipeline] = worker._runtime.pipelines
     await bench.client.submit("t", "hang")
     try:
-        assert await bench.client.call("t", "next", timeout=5) == "free"
-        assert await bench.reasons() == ["the handler passed its time limit of 0.1 s"]
+        await eventually(lambda: "will not end" in (pipeline.not_ready_reason or ""))
+        following = asyncio.create_task(bench.client.call("t", "next", timeout=30))
+        await eventually(lambda: bench.waiting("t"))
+        assert await bench.reasons() == []
     finally:
         over.set()
+
+    assert await following == "free"
+    assert await bench.reasons() == ["the handler passed its time limit of 0.1 s"]
+    assert pipeline.not_ready_reason is None
+
+
+async def test_stop_returns_but_a_task_is_not_given_back_while_its_thread_runs(bench):
+    began, over = threading.Event(), threading.Event()
+
+    class Stuck(Quick):
+        def handle(self, task):
+            began.set()
+            over.wait()
+
+    worker = await bench.start(Stuck)
+    await bench.client.submit("t", "hang")
+    try:
+        await eventually(began.is_set)
+        await asyncio.wait_for(worker.stop(), 30)
+        assert await bench.waiting("t") == []
+    finally:
+        over.set()
+
+    await eventually(lambda: worker._runtime is None)
+    assert [each.headers for each in await bench.waiting("t")] == [{}]
+
+
+@pytest.mark.parametrize("kind", [Worker, BatchWorker])
+async def test_the_first_verdict_stands(bench, kind):
+    class Undecided(kind):
+        type = "t"
+
+    def handle(self, task):
+        self.send_to_stash("the first", task=task[0] if kind is BatchWorker else None)
+        raise CriticalError("the second")
+
+    setattr(Undecided, "handle_batch" if kind is BatchWorker else "handle", handle)
+    await bench.start(Undecided)
+    await bench.client.submit("t", {})
+
+    assert await eventually(bench.reasons) == ["the first"]
 
 
 async def test_a_message_may_carry_its_own_time_limit(bench):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
@@ -38,29 +39,22 @@ class ChildProcess:
         return ""
 
 
-def serve_workers(fleet: Fleet, names: list[str]) -> None:
+def serve_workers(fleet: Fleet, names: list[str], keep_open: Sequence[int] = ()) -> None:
     """Run the named workers in this process until it is told to stop."""
-    from warrener.runtime.process import exit_soon, serve
+    from warrener.runtime.process import exit_after, serve
+    from warrener.runtime.restart import Restarter
 
+    restarter = Restarter(keep_open)
     env = Env.load(fleet.root)
     workers = fleet.load_all(names)
-
-    async def serve_and_exit() -> None:
-        status = 1
-        try:
-            await serve(workers, env)
-            status = 0
-        finally:
-            exit_soon(status)
-
-    run_async(serve_and_exit())
+    run_async(exit_after(serve(workers, env, restarter), restarter))
 
 
 def _main(parent: socket.socket, names: list[str]) -> int:
     parent.set_inheritable(False)
     threading.Thread(target=_die_with_parent, args=[parent], daemon=True).start()
     try:
-        serve_workers(Fleet(Path.cwd()), names)
+        serve_workers(Fleet(Path.cwd()), names, keep_open=[parent.fileno()])
     except WarrenerError as error:
         report = f"error: {error}"
     except Exception:

@@ -16,6 +16,7 @@ from warrener.env import DEV_SETTINGS, Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import needing
 from warrener.runtime.discovery import Fleet
+from warrener.runtime.restart import Restarter
 
 if TYPE_CHECKING:
     from warrener.embedded import EmbeddedServers
@@ -44,8 +45,9 @@ def dev(
 
     With the grouper among its workers, it also runs the collector and prints a DSN.
     """
-    from warrener.runtime.process import exit_soon
+    from warrener.runtime.process import exit_after
 
+    restarter = Restarter()
     fleet = Fleet(Path.cwd())
     names = [*(names or fleet.names()), *(_TRACKER_WORKERS if tracker else ())]
     # A typo is refused before the servers start, and a worker named twice runs once.
@@ -54,16 +56,16 @@ def dev(
         raise DefinitionError(
             f"{fleet.no_workers_message()}. For the error tracker alone, add --tracker"
         )
-    status = 1
-    try:
-        run_async(_develop(fleet, names, host, port, dashboard_port))
-        status = 0
-    finally:
-        exit_soon(status)
+    run_async(exit_after(_develop(fleet, names, host, port, dashboard_port, restarter), restarter))
 
 
 async def _develop(
-    fleet: Fleet, names: list[str], host: str, port: int, dashboard_port: int | None
+    fleet: Fleet,
+    names: list[str],
+    host: str,
+    port: int,
+    dashboard_port: int | None,
+    restarter: Restarter,
 ) -> None:
     from warrener.embedded import embedded_servers
     from warrener.embedded.settings import generated_secrets, publish_settings
@@ -89,7 +91,7 @@ async def _develop(
             workers = fleet.load_all(names)
             url = await _open_dashboard(stack, root, env, dashboard_port)
             _print_addresses(servers, names, {"Dashboard": url, **sdk_settings})
-            await servers.run_while_alive(serve(workers, env))
+            await servers.run_while_alive(serve(workers, env, restarter))
 
 
 async def _open_dashboard(stack: AsyncExitStack, root: Path, env: Env, port: int | None) -> str:

@@ -15,6 +15,7 @@ from warrener.protocol.outgoing import Outgoing
 from warrener.retry import retry_forever
 from warrener.runtime.config import RunConfig
 from warrener.runtime.failures import is_critical
+from warrener.runtime.offloading import track_offloaded_work
 from warrener.runtime.thread_pool import ThreadPool
 from warrener.task import PublishScope, Task, current
 from warrener.transports import open_source, open_transport
@@ -22,7 +23,7 @@ from warrener.worker import Worker
 
 T = TypeVar("T")
 
-_SPARE_THREADS = 256  # A thread cannot be stopped, so one that hangs is left and replaced.
+_SPARE_THREADS = 256  # for hooks, and for workers with several queues
 
 
 class WorkerContext:
@@ -47,6 +48,9 @@ class WorkerContext:
         """Delivers the tasks that it handles."""
         self.last_stall = 0.0
         """When the event loop was last found to have been blocked, by `monotonic`."""
+        self.on_stuck: Callable[[], None] | None = None
+        """Set by whoever owns the process. Called when an attempt cannot be ended without it."""
+        track_offloaded_work(self.loop)
         self._threads = ThreadPool(self.config.slots + _SPARE_THREADS, worker.type)
         self.cleanup = AsyncExitStack()
         """What `stop` undoes, in the reverse of the order in which it was done."""

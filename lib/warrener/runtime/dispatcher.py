@@ -15,6 +15,7 @@ from warrener.runtime.call import BatchCall, Call
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.executors.base import Executor
 from warrener.runtime.failures import outcome_for
+from warrener.runtime.interrupter import Attempt
 from warrener.runtime.isolation import isolation_lock
 from warrener.runtime.middleware import Handler
 from warrener.runtime.plugins import Plugin
@@ -22,7 +23,6 @@ from warrener.runtime.settler import Settler
 from warrener.stores.outages import is_outage
 from warrener.transports import Delivery
 
-_TIME_TO_CLEAN_UP = 1  # seconds for a cancelled handler's `finally`
 _BATCH_BYTES = 16 * 2**20  # Decoded, bodies take about ten times their size.
 
 
@@ -40,6 +40,8 @@ class Dispatcher:
         self._waiting: deque[Delivery] = deque()
         self._suspects: deque[Delivery] = deque()
         self._cancelling = Background()
+        self._interrupter = settler.interrupter
+        self._interrupter.has_other_work = lambda: not all(call.cancelled for call in self.calls)
         self._changed = settler.changed
         self._backoff = OutageBackoff(self._worker.logger, self._dispatch)
         self._isolation = isolation_lock()
@@ -48,7 +50,12 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._contextvars = copy_context()
         self._slot_wanted = False
-        self._stopped = False
+        self._stopped = self._has_cancelled_all = False
+
+    @property
+    def waits_only_for_stuck(self) -> bool:
+        """Whether `drain` has nothing left to wait for but attempts that will not end."""
+        return self._has_cancelled_all and all(each.is_stuck for each in self._interrupter.attempts)
 
     @property
     def in_flight(self) -> int:
@@ -79,10 +86,19 @@ class Dispatcher:
         self._release_waiting()
 
     async def drain(self, force_stop: asyncio.Event) -> None:
-        """Give running calls SHUTDOWN_TIMEOUT to finish, then cancel them."""
-        await self.wait_until_idle(self._config.shutdown_timeout, unless=force_stop.is_set)
+        """Give running calls SHUTDOWN_TIMEOUT to finish, then cancel them and let them end."""
+        interrupter = self._interrupter
+        interrupter.is_stop_forced = force_stop.is_set
+
+        def is_pointless() -> bool:
+            unfinished = len(self.calls) + len(self.settler.pending)
+            return force_stop.is_set() or len(interrupter.stuck) >= unfinished
+
+        await self.wait_until_idle(self._config.shutdown_timeout, unless=is_pointless)
         self.release_all()
-        await self._cancelling.finish(timeout=_TIME_TO_CLEAN_UP + 1)
+        self._has_cancelled_all = True
+        await self._changed.wait_for(lambda: not interrupter.attempts)
+        await self._cancelling.finish(timeout=1)
         self._backoff.reset()
         self._isolation.on_release.discard(self._dispatch)
 
@@ -197,15 +213,21 @@ class Dispatcher:
             self._dispatch()
 
     def _cancel(self, call: Call, outcomes: Sequence[Outcome]) -> None:
+        """Every way of cutting a call short comes here."""
+        if call.deadline is None:
+            return  # It has its outcomes already.
         call.deadline = None
         call.cancelled = True
         call.task.cancel()
-        self._cancelling.start(self._settle_cancelled(call, outcomes))
+        attempt = Attempt(call.deliveries[0].message.id, call.scope, call.task)
+        self._interrupter.attempts.add(attempt)
+        self._cancelling.start(self._settle_cancelled(call, attempt, outcomes))
 
-    async def _settle_cancelled(self, call: Call, outcomes: Sequence[Outcome]) -> None:
+    async def _settle_cancelled(
+        self, call: Call, attempt: Attempt, outcomes: Sequence[Outcome]
+    ) -> None:
         try:
-            # A handler that ignores the cancellation is left behind, and loses its slot.
-            await asyncio.wait([call.task], timeout=_TIME_TO_CLEAN_UP)
+            await self._interrupter.end(attempt)
             for delivery, outcome in zip(call.deliveries, outcomes, strict=True):
                 self.settler.settle_soon(delivery, outcome)
         finally:

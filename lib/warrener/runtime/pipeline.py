@@ -44,6 +44,8 @@ class Pipeline:
     def not_ready_reason(self) -> str | None:
         if self.paused:
             return None  # A paused worker is ready, or a fix could not be deployed during a pause.
+        if self.settler.interrupter.stuck:
+            return "an attempt that was cut short will not end"
         if self._stopping:
             return "stopping"
         if not (self.consumers and all(each.consuming for each in self.consumers)):

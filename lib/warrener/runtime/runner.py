@@ -28,6 +28,26 @@ class WorkerRunner(WorkerContext):
         self.force_stop = asyncio.Event()
         """Set this to stop without waiting for running tasks."""
         self._listeners: list[ControlListener] = []
+        self._waits_only_for_stuck = asyncio.Event()
+
+    async def stop(self) -> None:
+        """A stuck attempt does not hold this up. But its task stays held, and the rest of the
+        stop goes on in the background, until it ends or `stop_for_good` is called."""
+        waits = [super().stop(), self._waits_only_for_stuck.wait()]
+        tasks = [asyncio.create_task(each) for each in waits]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+        for task in done:
+            task.result()
+
+    async def stop_for_good(self) -> None:
+        """Finish a `stop`, in a process that is about to end. Stuck attempts are frozen."""
+        for pipeline in self.pipelines:
+            pipeline.settler.interrupter.abandon_stuck(freeze=True)
+        await super().stop()
 
     async def _start(self, cleanup: AsyncExitStack) -> None:
         worker = self.worker
@@ -74,6 +94,15 @@ class WorkerRunner(WorkerContext):
         await asyncio.gather(*(listener.close() for listener in self._listeners))
         self.worker.logger.info("stopped")
 
+    def _check_for_stuck_drain(self) -> None:
+        if not all(pipeline.dispatcher.waits_only_for_stuck for pipeline in self.pipelines):
+            return
+        for interrupter in (pipeline.settler.interrupter for pipeline in self.pipelines):
+            if self.force_stop.is_set() and self.on_stuck is None:  # the sandbox, or Lambda
+                interrupter.abandon_stuck(freeze=False)
+            elif interrupter.stuck:
+                self._waits_only_for_stuck.set()
+
     async def _tick_forever(self) -> None:
         log, was_stalled = self.worker.logger, False
         while True:
@@ -87,6 +116,7 @@ class WorkerRunner(WorkerContext):
                 )
             for pipeline in self.pipelines:
                 pipeline.dispatcher.tick()
+            self._check_for_stuck_drain()
             if self.transport.stalled and not was_stalled:
                 log.warning("the broker is not confirming; it may have a memory or disk alarm")
             was_stalled = self.transport.stalled

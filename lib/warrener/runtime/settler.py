@@ -19,6 +19,7 @@ from warrener.protocol.replies import reply_to
 from warrener.retry import with_jitter
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe, is_critical, outcome_for
+from warrener.runtime.interrupter import Attempt, Interrupter
 from warrener.runtime.plugins import Plugins
 from warrener.runtime.stats import Stats
 from warrener.task import Task, current
@@ -38,6 +39,7 @@ class Settler:
     def __init__(self, context: WorkerContext, acks_directly: bool) -> None:
         self.stats = Stats()
         self.plugins = Plugins(context)
+        self.interrupter = Interrupter(context)
         self.pending: set[Delivery] = set()
         """The deliveries that are being settled in the background."""
         self.changed = Condition()
@@ -112,9 +114,17 @@ class Settler:
         """Like a handler, a hook may add tasks and has a time limit."""
         task = Task(None, message)
         current.set(task)
-        async with asyncio.timeout(self._context.config.time_limit):
-            value = await self._context.call(hook, message, detail)
-            await task.confirmed()
+        try:
+            async with asyncio.timeout(self._context.config.time_limit):
+                value = await self._context.call(hook, message, detail)
+                await task.confirmed()
+        except BaseException as error:
+            attempt = Attempt(message.id, task)
+            if _is_being_cancelled():  # The worker is closing, and cannot wait.
+                attempt.interrupt_all()
+                raise
+            await self.interrupter.end(attempt)
+            task.fail(error)
         if task.error is not None:
             raise task.error
         return value

@@ -13,7 +13,8 @@ from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any
 
-_Job = tuple[asyncio.Future[Any], Context, Callable[..., Any], tuple[Any, ...]]
+from warrener.runtime.thread_job import ThreadJob
+from warrener.task import current
 
 
 class ThreadPool:
@@ -21,7 +22,7 @@ class ThreadPool:
         self._max_threads = max_threads
         self._name = name
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[ThreadJob, Context] | None] = SimpleQueue()
         self._results: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
         self._threads = self._unfinished = 0
         self._wakeup_pending = False
@@ -31,8 +32,11 @@ class ThreadPool:
             threading.Thread(target=self._work, name=self._name, daemon=True).start()
             self._threads += 1
         self._unfinished += 1
-        result = self._loop.create_future()
-        self._jobs.put((result, copy_context(), function, args))
+        job = ThreadJob(function, args)
+        result = job.future = self._loop.create_future()
+        if (scope := current.get()) is not None:
+            job.add_to(scope)
+        self._jobs.put((job, copy_context()))
         return result
 
     def close(self) -> None:
@@ -62,13 +66,11 @@ class ThreadPool:
 
 
 def _run_job(
-    result: asyncio.Future[Any],
-    context: Context,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
+    job: ThreadJob, context: Context
 ) -> tuple[asyncio.Future[Any], Any, BaseException | None]:
+    result = job.future
     try:
-        return result, None if result.cancelled() else context.run(function, *args), None
+        return result, None if result.cancelled() else context.run(job.run), None
     except (StopIteration, GeneratorExit) as error:  # A future cannot hold these.
         wrapped = RuntimeError(f"the handler raised {type(error).__name__}")
         return result, None, wrapped.with_traceback(error.__traceback__)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -19,6 +20,7 @@ _END = object()
 
 # Callbacks for the blocked thread to run while it waits. None ends the wait.
 _callbacks: ContextVar[SimpleQueue[Callable[[], None] | None]] = ContextVar("callbacks")
+_calls_by_thread: dict[int, Future[Any]] = {}
 
 
 class Blocking:
@@ -89,8 +91,13 @@ class Blocking:
 
         done = asyncio.run_coroutine_threadsafe(call(), self.__loop)
         done.add_done_callback(lambda _: callbacks.put(None))
-        while callback := callbacks.get():
-            callback()
+        try:
+            _calls_by_thread[threading.get_ident()] = done
+            while callback := callbacks.get():
+                callback()
+        finally:
+            done.cancel()  # It is still running only if this thread was interrupted.
+            _calls_by_thread.pop(threading.get_ident(), None)
         result = done.result()
         return Blocking(result, self.__loop) if _is_asynchronous(result) else result
 
@@ -102,6 +109,12 @@ class Blocking:
     @staticmethod
     def __unwrap(value: Any) -> Any:
         return value.__target if isinstance(value, Blocking) else value
+
+
+def cancel_blocking_call(thread: int) -> None:
+    """Cancel the call that a thread is blocked on, if there is one."""
+    if call := _calls_by_thread.get(thread):
+        call.cancel()
 
 
 def _is_asynchronous(value: object) -> bool:

@@ -1,0 +1,134 @@
+"""Ends an attempt that is cut short, and tells when it can no longer act."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from warrener._util.process_tree import kill_trees
+from warrener.runtime.context import WorkerContext
+from warrener.runtime.thread_job import ThreadJob
+from warrener.task import PublishScope
+
+GRACE = 5  # seconds for `finally` blocks, after which the attempt is interrupted again
+_SHORT_GRACE = 1  # seconds; also the time between later interruptions
+_POLL_INTERVAL = 0.02  # seconds
+
+
+class Attempt:
+    """What a handler or hook has running: its asyncio task, its threads and its subprocesses."""
+
+    def __init__(
+        self, id: str | None, scope: PublishScope | None, task: asyncio.Task[None] | None = None
+    ) -> None:
+        self.id = id
+        self.is_stuck = self.is_abandoned = False
+        self._scope = scope or PublishScope()
+        self._task = task
+        self._jobs: list[ThreadJob] = list(self._scope.threads or ())
+        self._interrupted: set[ThreadJob] = set()
+
+    @property
+    def is_active(self) -> bool:
+        return self._task is not None or any(job.is_active for job in self._jobs)
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether all that is left are threads that have not noticed their interruption."""
+        return self._task is None and all(job.is_blocked for job in self._jobs if job.is_active)
+
+    @property
+    def positions(self) -> list[str]:
+        return [position for job in self._jobs if (position := job.position)]
+
+    def interrupt_unawaited_threads(self) -> None:
+        """A thread that is still awaited, as by a `finally` block, is left alone."""
+        if self._task is not None:
+            self._jobs = list(self._scope.threads or ())
+            if self._task.done():
+                self._task = None
+        for job in self._jobs:
+            if job.future.cancelled() and job not in self._interrupted:
+                self._interrupted.add(job)
+                job.interrupt()
+
+    def interrupt_all(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+        for job in self._jobs:
+            job.interrupt()
+        self.kill_subprocesses()
+
+    def freeze(self) -> None:
+        """Keep it from running any more Python, in a process that is about to end."""
+        if self._task is not None:
+            with suppress(RuntimeError):  # It ignored this too, but nothing will resume it.
+                self._task.get_coro().close()  # type: ignore[union-attr,unused-ignore]
+            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            self._task.cancel()
+        for job in self._jobs:
+            job.freeze()
+
+    def kill_subprocesses(self) -> None:
+        started = self._scope.subprocesses
+        kill_trees(each.get_pid() for each in started if each.get_returncode() is None)
+
+
+class Interrupter:
+    def __init__(self, context: WorkerContext) -> None:
+        self.attempts: set[Attempt] = set()
+        """The attempts that were cut short and have not ended yet."""
+        self.is_stop_forced: Callable[[], bool] = bool
+        self.has_other_work: Callable[[], bool] = bool
+        self._context = context
+
+    @property
+    def stuck(self) -> list[Attempt]:
+        """The metrics thread reads it too."""
+        return [attempt for attempt in tuple(self.attempts) if attempt.is_stuck]
+
+    async def end(self, attempt: Attempt) -> None:
+        """Return once the attempt, whose task has been cancelled, can no longer act."""
+        self.attempts.add(attempt)
+        began = monotonic()
+        interrupt_again = began + GRACE
+        try:
+            while not attempt.is_abandoned:
+                attempt.interrupt_unawaited_threads()
+                if not attempt.is_active:
+                    break
+                if not attempt.is_stuck and self._is_out_of_time(attempt, monotonic() - began):
+                    self._report_stuck(attempt)
+                if monotonic() > interrupt_again:
+                    interrupt_again = monotonic() + _SHORT_GRACE
+                    attempt.interrupt_all()
+                await asyncio.sleep(_POLL_INTERVAL)
+            attempt.kill_subprocesses()
+        finally:
+            self.attempts.discard(attempt)
+
+    def abandon_stuck(self, freeze: bool) -> None:
+        """Stop waiting for the stuck attempts, so that their tasks are settled."""
+        for attempt in self.stuck:
+            attempt.is_abandoned = True
+            if freeze:
+                attempt.freeze()
+
+    def _is_out_of_time(self, attempt: Attempt, waited: float) -> bool:
+        if waited < _SHORT_GRACE:
+            return False
+        # A blocked thread is not cleaning up, so waiting helps only if a restart would cost others.
+        is_pointless = attempt.is_blocked and not self.has_other_work()
+        return is_pointless or self.is_stop_forced() or waited > GRACE + _SHORT_GRACE
+
+    def _report_stuck(self, attempt: Attempt) -> None:
+        attempt.is_stuck = True
+        on_stuck = self._context.on_stuck
+        then = "the process has to end" if on_stuck else "its task and slot are kept until it does"
+        self._context.worker.logger.error(
+            f"an attempt that was cut short will not end; {then}",
+            id=attempt.id,
+            at=", ".join(attempt.positions) or "an `await`",
+        )
+        if on_stuck:
+            on_stuck()
