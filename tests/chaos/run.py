@@ -67,7 +67,8 @@ def numbered_events(count, chance):
     weights = [1 / rank for rank in range(1, GROUPS + 1)]
     return [
         event(
-            f"Error {group}",
+            f"KeyError: {group}",
+            backtrace=[{"file": "shop.py", "function": f"step{group}"}],
             user=f"user-{chance.randrange(USERS)}",
             timestamp=MIDNIGHT + chance.randrange(DAYS * DAY),
             context={"number": number},

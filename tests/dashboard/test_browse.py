@@ -6,6 +6,7 @@ from bson import ObjectId
 
 from warrener.db import Mongo
 from warrener.tracking.admin import browse
+from warrener.tracking.admin.filters import EVERYTHING, Filter
 from warrener.tracking.admin.groups import NEEDING_ATTENTION, choose_group, stored_in
 from warrener.tracking.admin.projects import create_project
 from warrener.tracking.projects import Project
@@ -19,12 +20,14 @@ async def titles(mongo_url, monkeypatch):
     """Gives every title of a list, page after page. Each group was seen today and yesterday."""
     monkeypatch.setattr(browse, "_SCAN_SIZES", (10, 30))
     monkeypatch.setattr(browse, "PAGE", 8)
+    monkeypatch.setattr(browse, "_MAX_MATCHES", 20)
     today = day_of(time.time())
     async with Mongo({"MONGO_URL": mongo_url}) as db:
         project = await create_project(db, "shop")
         stored = stored_in(db, project.id)
         await stored.events.insert_many(
             {"groupHash": f"{n}", "payload": {"title": f"Error word{n}x"}, "timestamp": 1}
+            | {"labels": [f"release={n % 3}", f"user={n}"]}
             | ({"marks": {"ignored": 1}} if n % 5 == 0 else {})
             for n in range(GROUPS)
         )
@@ -40,10 +43,10 @@ async def titles(mongo_url, monkeypatch):
             for day in (today - DAY, today)
         )
 
-        async def titles(statuses, search=""):
+        async def titles(statuses, search="", where=EVERYTHING):
             found, after = [], None
             while True:
-                page = await browse.browse_groups(db, project, statuses, search, after)
+                page = await browse.browse_groups(db, project, statuses, search, after, where)
                 found += [each.group.title for each in page.groups]
                 if (after := page.next) is None:
                     return found
@@ -64,6 +67,10 @@ async def test_pages_hold_each_match_once_and_the_latest_first(titles):
     assert await titles(NEEDING_ATTENTION, "rd1x") == named(1)
     assert await titles(NEEDING_ATTENTION, "error word2x") == named(2)
     assert await titles(NEEDING_ATTENTION, ".*") == []
+    common = Filter(release="1")
+    assert await titles(["ignored"], where=common) == named(85, 70, 55, 40, 25, 10)
+    assert await titles(NEEDING_ATTENTION, "word8", common) == named(88, 82)
+    assert await titles(NEEDING_ATTENTION, "error", Filter(user="7")) == named(7)
 
 
 async def test_a_group_is_found_among_many_projects_and_lists_who_met_it(mongo_url):

@@ -23,6 +23,11 @@ def event(title="ValueError: boom", user=None, timestamp=MIDNIGHT, project=PROJE
     }
 
 
+def in_letters(number):
+    """For titles that must differ: a number in a title is a value, which grouping ignores."""
+    return str(number).translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
 def expected_totals(events):
     """`{(title, day): (occurrences, users)}`, where the day None stands for the whole group."""
     counts, users = Counter(), defaultdict(set)

@@ -168,6 +168,70 @@ def test_errors_are_listed_latest_first_and_a_resolved_one_can_regress(warrener)
     assert listed("-p shop") == [("Bad", "open")]
 
 
+def test_a_search_finds_each_word_anywhere_in_a_title(warrener):
+    def found(words):
+        return {group["title"] for group in warrener.json(f"errors list '{words}'")}
+
+    titles = ["Order 5 not found", "ReadTimeoutError: slow", "a timeout", "Заказ (потерян)"]
+    warrener.report(warrener.json("project create shop"), *(({"title": t}, 1) for t in titles))
+    assert found("Order found") == found("FOUND  ord") == {titles[0]}
+    assert found("timeout") == {titles[1], titles[2]}
+    assert found("заказ (п") == {titles[3]}
+    assert found("Order timeout") == set()
+
+
+def test_errors_are_filtered_and_counted_by_their_labels(warrener):
+    def listed(options):
+        return [group["title"] for group in warrener.json(f"errors list {options}")]
+
+    def counted(options):
+        return [tuple(row.values()) for row in warrener.json(f"errors count {options}")]
+
+    def sent(title, environment, release, user, **more):
+        known = {"environment": environment, "release": release, "user": {"id": user}}
+        return {"title": title, **known, **more}
+
+    events = [
+        sent("Bad 1", "staging", "1", "ann", tags={"shop": "a=b"}),
+        sent("Bad 2", "production", "1", "bob", tags=[["shop", "c"]]),
+        sent("Bad 3", "production", "2", "bob"),
+        sent("Slow", "production", "2", "ann", level="warning"),
+    ]
+    shop = warrener.json("project create shop")
+    warrener.report(shop, *zip(events, (9, 8, 7, 6), strict=True))
+    assert listed("--environment production") == listed("--user ann") == ["Slow", "Bad 1"]
+    assert listed("--environment staging") == listed("--tag shop=a=b") == ["Bad 1"]
+    assert listed("--level warning") == listed("--user ann --release 2") == ["Slow"]
+    assert listed("bad --release 2") == ["Bad 1"]
+    assert listed("--environment staging --release 2") == listed("--tag shop=") == []
+
+    id = warrener.json("errors list bad")[0]["id"]
+    assert counted("environment") == [("production", 3, 2), ("staging", 1, 1)]
+    assert counted("tag:shop") == [("a=b", 1, 1), ("c", 1, 1)]
+    assert counted(f"user --error {id} --release 1") == [("ann", 1, 1), ("bob", 1, 1)]
+    assert "production" in warrener("errors count environment")
+    for options, title in (("--release 1", "Bad 2"), ("--user ann", "Bad 1")):
+        assert warrener.json(f"errors show {id} {options}")["payload"]["title"] == title
+    assert warrener.json(f"errors show {id} --first --user bob")["payload"]["title"] == "Bad 2"
+    assert "the message, without its values" in warrener(f"errors show {id}")
+
+    warrener.refuses(f"errors show {id} --level info", "no occurrence")
+    warrener.refuses("errors count colour", "tag:NAME")
+    warrener.refuses("errors list --tag shop", "NAME=VALUE")
+    warrener.refuses("errors list --event-id 12", "32 hex digits")
+
+
+def test_a_project_can_group_by_title_and_go_back(warrener):
+    shop = warrener.json("project create shop")
+    warrener("project grouping title")
+    assert warrener.json("project list")[0]["grouping"] == "title"
+    warrener.report(shop, ({"title": "Lost 1"}, 9), ({"title": "Lost 2"}, 8))
+    warrener("project grouping default")
+    warrener.report(shop, *(({"title": f"Lost {n}"}, 7 - n) for n in (2, 3, 4)))
+    listed = [(g["title"], g["count"], g["groupedBy"]) for g in warrener.json("errors list")]
+    assert listed == [("Lost 3", 2, "message"), ("Lost 2", 2, "title"), ("Lost 1", 1, "title")]
+
+
 def test_show_gives_the_latest_occurrence_and_its_text_stays_text(warrener):
     text = "[bold]x\x1b[2J\x9b\u202e\r\nnext :smile:"
     frame = {"file": text, "line": 3, "function": text, "arguments": [text]}

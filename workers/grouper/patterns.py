@@ -72,23 +72,27 @@ class PatternGrouper:
         self._logger = logger
 
     async def assign(self, project: Project, events: Collection, batch: list[Occurrence]) -> None:
-        """Set each occurrence's `group_hash`, as if they had come one by one."""
+        """Reassign the occurrences that match a pattern, as if they had come one by one."""
         if not project.patterns:
             return
-        chosen = await self._choose(project, {each.title for each in batch})
+        titles = {title for each in batch for title in (each.title, each.hawk_title)}
+        chosen = await self._choose(project, titles)
         patterns = set(chosen.values())
         await _refresh_groups(patterns, events)
         targets = {pattern: pattern.group_hash for pattern in patterns}
-        own_groups: dict[str, str] = {}  # the titles of the groups that no pattern redirected
+        titled: dict[str, str] = {}  # the titles of the groups that this batch may make by title
         for occurrence in batch:
-            pattern, target = chosen.get(occurrence.title), None
-            if pattern is not None:
-                earlier = (hash for hash, title in own_groups.items() if pattern.matches(title))
-                target = targets.get(pattern) or next(earlier, occurrence.own_hash)
-                targets[pattern] = target
-            occurrence.group_hash = target or occurrence.own_hash
-            if occurrence.group_hash == occurrence.own_hash:
-                own_groups[occurrence.own_hash] = occurrence.title
+            if pattern := chosen.get(occurrence.title):
+                earlier = (hash for hash, title in titled.items() if pattern.matches(title))
+                target = targets[pattern] = targets[pattern] or next(earlier, occurrence.title_hash)
+                occurrence.assign(target, "pattern")
+            elif (pattern := chosen.get(occurrence.hawk_title)) and (former := targets[pattern]):
+                if project.groups_by_title:
+                    occurrence.assign(former, "pattern")
+                else:
+                    occurrence.former_hash = former
+            if occurrence.group_hash == occurrence.title_hash:
+                titled[occurrence.title_hash] = occurrence.title
 
     async def _choose(self, project: Project, titles: set[str]) -> dict[str, BudgetedPattern]:
         """For each title, the last pattern that matches it."""

@@ -9,6 +9,7 @@ from bson import ObjectId
 from warrener.db import Document
 from warrener.tracking.cleanup import Payload, from_stored, to_stored
 from warrener.tracking.delta import diff
+from warrener.tracking.labels import labels_of
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import ProjectCollections
 
@@ -16,12 +17,21 @@ from .first_payloads import FirstPayloads
 from .occurrence import Occurrence
 from .plan import DailyRow, GroupPlan, PlannedOccurrence, WritePlan
 from .queries import find_all, find_daily_rows, find_present
+from .title_groups import TitleGroups
 from .users import AffectedUsers, backfill_users, user_key
 
 MAX_PLAN_SIZE = 12 * 2**20  # a plan lives in one document, which MongoDB limits to 16 MB
 MAX_NOTIFIED_TITLE = 16_384
 _OCCURRENCE_OVERHEAD = 400
-_GROUP_FIELDS = ("_id", "groupHash", "taskKey", "totalCount", "knownCount", "marks.ignored")
+_GROUP_FIELDS = (
+    "_id",
+    "groupHash",
+    "taskKey",
+    "totalCount",
+    "knownCount",
+    "marks.ignored",
+    "groupedBy",
+)
 
 
 class Planner:
@@ -32,12 +42,14 @@ class Planner:
         project: Project,
         collections: ProjectCollections,
         first_payloads: FirstPayloads,
+        title_groups: TitleGroups,
         users: AffectedUsers,
     ) -> None:
         self.settled: dict[str, str | None] = {}
         """The task keys that need no plan: None if already stored, or else why it is refused."""
         self._collections = collections
         self._first_payloads = first_payloads
+        self._title_groups = title_groups
         self._users = users
         self._notify = bool(project.enabled_rules)
         # All by group hash.
@@ -54,6 +66,7 @@ class Planner:
             if occurrence.key in seen:
                 continue
             seen.add(occurrence.key)
+            self._prefer_former_group(occurrence)
             id = ObjectId()
             document = bson.encode(self._document(occurrence, id))
             size = len(document) + _OCCURRENCE_OVERHEAD
@@ -73,7 +86,7 @@ class Planner:
     async def _read(self, occurrences: list[Occurrence]) -> None:
         events = self._collections.events
         keys = [each.key for each in occurrences]
-        hashes = list({each.group_hash for each in occurrences})
+        hashes = list(_hashes_of(occurrences))
         days = list({each.day for each in occurrences})
         same_hash_or_task = {"$or": [{"groupHash": {"$in": hashes}}, {"taskKey": {"$in": keys}}]}
         as_repetition, groups, self._rows = await asyncio.gather(
@@ -84,7 +97,7 @@ class Planner:
         as_first = {group.get("taskKey") for group in groups}.intersection(keys)
         self.settled = dict.fromkeys(as_first | as_repetition)
         firsts = await self._first_payloads.of(events, [group["_id"] for group in groups])
-        with_users = {each.group_hash for each in occurrences if each.user_id}
+        with_users = _hashes_of([each for each in occurrences if each.user_id])
         for group in groups:
             hash, first = group["groupHash"], firsts.get(group["_id"])
             if first is None or hash in self._stored:
@@ -93,12 +106,21 @@ class Planner:
             if hash in with_users and group.get("knownCount") != group.get("totalCount"):
                 await backfill_users(self._collections, group, first)
 
+    def _prefer_former_group(self, occurrence: Occurrence) -> None:
+        if (hash := occurrence.former_hash) is None:
+            return
+        if (first := self._first_payload(hash)) is not None:
+            group = self._stored.get(hash) or self._planned_document(hash)
+            if self._title_groups.takes(group, first, occurrence):
+                occurrence.assign(hash, "title")
+
     def _document(self, occurrence: Occurrence, id: ObjectId) -> Document:
         document = {
             "_id": id,
             "groupHash": occurrence.group_hash,
             "timestamp": occurrence.timestamp,
             "taskKey": occurrence.key,
+            "labels": labels_of(occurrence.payload),
         }
         if (first := self._first_payload(occurrence.group_hash)) is not None:
             delta = diff(first, occurrence.payload)
@@ -106,6 +128,7 @@ class Planner:
             return document
         return document | {
             "catcherType": occurrence.task.payload.catcher_type,
+            "groupedBy": occurrence.grouped_by,
             "payload": to_stored(occurrence.payload),
             "totalCount": 1,
             "knownCount": 1,
@@ -114,9 +137,11 @@ class Planner:
 
     def _first_payload(self, hash: str) -> Payload | None:
         if hash not in self._firsts and hash in self._planned:
-            original = bson.decode(self._planned[hash].occurrences[0].document)
-            self._firsts[hash] = from_stored(original["payload"])
+            self._firsts[hash] = from_stored(self._planned_document(hash)["payload"])
         return self._firsts.get(hash)
+
+    def _planned_document(self, hash: str) -> Document:
+        return bson.decode(self._planned[hash].occurrences[0].document)
 
     def _add(self, occurrence: Occurrence, id: bytes, document: bytes) -> None:
         group = self._planned.get(occurrence.group_hash) or self._add_group(occurrence, id)
@@ -158,3 +183,8 @@ class Planner:
                 planned.group_user = None
             if planned.day_user in counted:
                 planned.day_user = None
+
+
+def _hashes_of(occurrences: list[Occurrence]) -> set[str]:
+    """The groups that they may go to."""
+    return {hash for each in occurrences for hash in (each.group_hash, each.former_hash) if hash}

@@ -12,9 +12,8 @@ from warrener._util.coalescing import Coalescer
 from warrener.db import Collection, Document
 from warrener.tracking.cleanup import Payload, user_id_of
 from warrener.tracking.delta import patch
-from warrener.tracking.storage import ProjectCollections, day_of
+from warrener.tracking.storage import ProjectCollections, day_of, digest
 
-from .occurrence import digest
 from .queries import find_daily_rows, find_present, insert_all
 
 _CHUNK = 5000

@@ -26,6 +26,7 @@ from .occurrence import Occurrence
 from .patterns import PatternGrouper
 from .plan import WritePlan
 from .planner import Planner
+from .title_groups import TitleGroups
 from .users import AffectedUsers
 from .writer import PlanWriter
 
@@ -45,6 +46,7 @@ class GrouperWorker(BatchWorker[Event[Payload]]):
         self._indexed: TTLCache[str, bool] = TTLCache(maxsize=100_000, ttl=3600)
         self._slots = asyncio.Semaphore(PROJECTS_AT_ONCE)
         self._first_payloads = FirstPayloads()
+        self._title_groups = TitleGroups()
         self._leases = LeaseStore(self._database[LEASES])
         self._users = AffectedUsers(self._database[USERS])
         self._patterns = PatternGrouper(self.logger)
@@ -95,8 +97,12 @@ class GrouperWorker(BatchWorker[Event[Payload]]):
         settled: dict[str, str | None] = {}
         async with ProjectLease(self._leases, project.id) as lease:
             if (plan := lease.unfinished_plan) is None:
+                for occurrence in waiting:
+                    occurrence.assign_by_rule(project.groups_by_title)
                 await self._patterns.assign(project, collections.events, waiting)
-                planner = Planner(project, collections, self._first_payloads, self._users)
+                planner = Planner(
+                    project, collections, self._first_payloads, self._title_groups, self._users
+                )
                 plan = await planner.plan(waiting, lease.next_sequence)
                 settled |= planner.settled
                 if plan.groups and not await lease.commit(plan):

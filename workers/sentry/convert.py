@@ -6,21 +6,25 @@ Requests, contexts and breadcrumbs keep their structure, by which the grouper ma
 import re
 from typing import Any
 
-from .fields import Fields, fields, objects, pick, seconds, text
+from warrener.tracking.cleanup import fields
+from warrener.tracking.sentry import CATCHER_VERSION, HAWK_TITLE, MAX_EXCEPTIONS, raised_among
+
+from .fields import Fields, all_but, objects, seconds, text
 from .frames import backtrace_of, frames_of
 from .parameters import hide_parameters
-from .title import logged_text, title_of
+from .title import hawk_title_of, logged_text, title_of
 
-CATCHER_VERSION = "1.0.1"
-MAX_EXCEPTIONS = 50
 MAX_BREADCRUMBS = 200
+MAX_THREADS = 250
 
 # The catcher type is part of the group hash, so this list must stay as Hawk has it.
 _BROWSER_SDK = re.compile("browser|react|vue|angular|electron")
-_ADDONS = (
-    *("message", "logentry", "timestamp", "start_timestamp", "level", "platform", "server_name"),
-    *("dist", "environment", "request", "transaction", "modules", "fingerprint", "tags", "extra"),
+_CONVERTED = frozenset(
+    ("exception", "exceptions", "threads", "contexts", "user", "release", "breadcrumbs")
 )
+_FRAMES = frozenset(("frames",))
+_CONVERTED_IN_CRUMB = frozenset(("timestamp", "type", "category", "message", "level", "data"))
+_FROM_CONNECTION = "{{auto}}"  # an SDK's request to fill in its address, which we do not know
 
 
 def catcher_type_of(event: Fields) -> str:
@@ -30,19 +34,24 @@ def catcher_type_of(event: Fields) -> str:
 
 
 def payload_of(event: Fields, header: Fields) -> Fields:
-    exceptions = objects(event.get("exception"))
-    shown = _owner_of_backtrace(event, exceptions)
-    addons: Fields = {"sentry": pick(event, _ADDONS)}
+    exceptions = objects(event.get("exception"))[-MAX_EXCEPTIONS:]
+    threads = objects(event.get("threads"))
+    shown = _owner_of_backtrace(event, exceptions, threads)
+    sentry = all_but(_with_backtrace(event, shown), _CONVERTED)
     for name in ("message", "logentry"):
         if "params" in (record := fields(event.get(name))):
-            addons["sentry"][name] = hide_parameters(record, "params", logged_text(record))
-    if len(exceptions) > 1:
-        chain = [_chained(each, each is shown) for each in exceptions[:MAX_EXCEPTIONS]]
-        addons["sentry"]["exceptions"] = chain
+            sentry[name] = hide_parameters(record, "params", logged_text(record))
+    for name, owners in (("exceptions", exceptions), ("threads", threads[:MAX_THREADS])):
+        if owners:
+            sentry[name] = [_with_backtrace(each, shown) for each in owners]
+    addons: Fields = {"sentry": sentry}
     if user_agent := _user_agent(event):
         addons["userAgent"] = user_agent
+    hawk_title = hawk_title_of(event)
+    title = title_of(event, hawk_title)
     payload = {
-        "title": title_of(event),
+        "title": title,
+        HAWK_TITLE: hawk_title if hawk_title != title else None,
         "type": text(event.get("level") or "error"),
         "backtrace": backtrace_of(frames_of(shown)),
         "context": event.get("contexts"),
@@ -55,30 +64,36 @@ def payload_of(event: Fields, header: Fields) -> Fields:
     return {name: value for name, value in payload.items() if value}
 
 
-def _owner_of_backtrace(event: Fields, exceptions: list[Fields]) -> Fields:
-    """The first exception that has frames, else the event, else the most relevant thread."""
-    for owner in (*exceptions, event):
+def _owner_of_backtrace(event: Fields, exceptions: list[Fields], threads: list[Fields]) -> Fields:
+    """The raised exception, else the event, else the most relevant thread: whichever has frames."""
+    for owner in (raised_among(exceptions) if exceptions else {}, event):
         if frames_of(owner):
             return owner
-    threads = [thread for thread in objects(event.get("threads")) if frames_of(thread)]
-    return max(threads, key=lambda t: (bool(t.get("crashed")), bool(t.get("current"))), default={})
+    with_frames = filter(frames_of, threads)
+    return max(
+        with_frames, key=lambda t: (bool(t.get("crashed")), bool(t.get("current"))), default={}
+    )
 
 
-def _chained(exception: Fields, is_shown: bool) -> Fields:
-    link = pick(exception, ("type", "value", "module", "mechanism"))
-    if not is_shown and (frames := frames_of(exception)):
-        link["backtrace"] = backtrace_of(frames)
-    return link
+def _with_backtrace(owner: Fields, shown: Fields) -> Fields:
+    """Convert an owner's frames, or leave them out if they are the payload's own."""
+    converted = dict(owner)
+    if rest := all_but(fields(converted.pop("stacktrace", None)), _FRAMES):
+        converted["stacktrace"] = rest
+    if owner is not shown and (frames := frames_of(owner)):
+        converted["backtrace"] = backtrace_of(frames)
+    return converted
 
 
-def _user(user: Fields) -> Fields | None:
-    if not user:
-        return None
-    # Users are counted by id, so those with none must not all share one.
+def _user(sent: Fields) -> Fields:
+    user = {name: value for name, value in sent.items() if value not in (None, _FROM_CONNECTION)}
+    # Users are counted by id. One who cannot be told from others gets none, and is not counted.
     known_by = (text(user.get(name)) for name in ("id", "username", "email", "ip_address"))
-    names = {"id": next(filter(None, known_by), "unknown")}
-    names |= {"name": text(user.get("username")), "url": text(user.get("email"))}
-    return {name: value for name, value in names.items() if value}
+    names = {
+        "id": next(filter(None, known_by), ""),
+        "name": text(user.get("name") or user.get("username")),
+    }
+    return user | {name: value for name, value in names.items() if value}
 
 
 def _user_agent(event: Fields) -> Any:
@@ -91,7 +106,8 @@ def _breadcrumbs(event: Fields) -> list[Fields]:
 
 
 def _breadcrumb(crumb: Fields) -> Fields:
-    converted: Fields = {"timestamp": seconds(crumb.get("timestamp")) or 0}
+    converted = all_but(crumb, _CONVERTED_IN_CRUMB)
+    converted["timestamp"] = seconds(crumb.get("timestamp")) or 0
     for name in ("type", "category", "message", "level"):
         if value := crumb.get(name):
             converted[name] = text(value)

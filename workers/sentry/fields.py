@@ -11,10 +11,6 @@ Fields = dict[str, Any]
 _YEAR_9999 = 253_370_764_800
 
 
-def fields(value: Any) -> Fields:
-    return value if type(value) is dict else {}
-
-
 def objects(value: Any) -> list[Fields]:
     """The objects in a list, which SDKs send either bare or as `{"values": [...]}`."""
     if type(value) is dict:
@@ -40,5 +36,7 @@ def seconds(value: Any) -> float | None:
     return value if type(value) in (int, float) and 0 < value < _YEAR_9999 else None
 
 
-def pick(source: Fields, names: tuple[str, ...]) -> Fields:
-    return {name: value for name in names if (value := source.get(name)) is not None}
+def all_but(source: Fields, names: frozenset[str]) -> Fields:
+    return {
+        name: value for name, value in source.items() if name not in names and value is not None
+    }

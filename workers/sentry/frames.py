@@ -7,15 +7,18 @@ from typing import Any
 import msgspec
 
 from warrener.masking import mask
-from warrener.tracking.cleanup import as_text
+from warrener.tracking.cleanup import as_text, fields
 
-from .fields import Fields, fields, objects, text
+from .fields import Fields, all_but, objects, text
 
 INNERMOST_FRAMES = 200
 OUTERMOST_FRAMES = 50
 MAX_CONTEXT_LINES = 20  # on each side
 MAX_ARGUMENTS = 200
 LONGEST_PATH = 200
+
+_CONVERTED = frozenset(("filename", "lineno", "colno", "function", "vars", "debug_id"))
+_CONVERTED_WITH_SOURCE = _CONVERTED | {"pre_context", "context_line", "post_context"}
 
 
 class SourceLine(msgspec.Struct, gc=False):
@@ -51,7 +54,7 @@ def _convert(frame: Fields) -> Fields:
     if variables := fields(get("vars")):
         # Mask first: flattening separates a name from its value in pairs like ["Cookie", "..."].
         converted["arguments"] = list(islice(_flatten(mask(variables), ""), MAX_ARGUMENTS))
-    return converted
+    return all_but(frame, _CONVERTED_WITH_SOURCE if line else _CONVERTED) | converted
 
 
 def _position(value: Any) -> int | None:

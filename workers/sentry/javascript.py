@@ -2,7 +2,9 @@
 
 import re
 
-from .fields import Fields, fields, objects
+from warrener.tracking.cleanup import fields
+
+from .fields import Fields, objects
 from .frames import frames_of
 
 JAVASCRIPT_QUEUE = "errors/javascript"

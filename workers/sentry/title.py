@@ -1,12 +1,14 @@
-"""An event's title. It decides the group, so it matches Hawk's wherever Hawk's is usable."""
+"""An event's title, and the title by which Hawk would group it."""
 
 import re
 from itertools import count
 from typing import Any
 
 from warrener.masking import mask
+from warrener.tracking.cleanup import fields
+from warrener.tracking.sentry import raised_among
 
-from .fields import Fields, fields, objects, text
+from .fields import Fields, objects, text
 
 UNTITLED = "<unlabeled event>"
 
@@ -15,7 +17,18 @@ _MAX_PLACEHOLDERS = 100
 _LONGEST_PARAMETER = 1024
 
 
-def title_of(event: Fields) -> str:
+def title_of(event: Fields, hawk_title: str) -> str:
+    """That of the exception that was raised. One with no type is a message that has a stack."""
+    exceptions = objects(event.get("exception"))
+    if not exceptions or (len(exceptions) == 1 and exceptions[0].get("type")):
+        return hawk_title
+    raised = raised_among(exceptions)
+    kind, value = text(raised.get("type")), text(raised.get("value"))
+    return f"{kind}: {value}" if kind else value or hawk_title
+
+
+def hawk_title_of(event: Fields) -> str:
+    """Stored groups have hashes of this. It differs from Hawk's only where Hawk has none."""
     exception, message = event.get("exception"), event.get("message")
     # Hawk does not see exceptions in a bare list, and has grouped such events by their message.
     if type(exception) is list and type(message) is str and message:

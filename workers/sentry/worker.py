@@ -1,4 +1,3 @@
-import re
 import time
 from typing import Any
 
@@ -6,13 +5,12 @@ import msgspec
 
 from warrener import Worker
 from warrener.tracking.events import ERRORS_EXCHANGE, Event, HexId
+from warrener.tracking.sentry import task_id_of
 
 from .convert import catcher_type_of, payload_of
 from .envelope import Envelope
 from .fields import seconds
 from .javascript import JAVASCRIPT_QUEUE, add_debug_ids, may_have_maps
-
-_EVENT_ID = re.compile(r"(?!0{32})[0-9a-f]{32}")
 
 
 class EnvelopePayload(msgspec.Struct):
@@ -42,19 +40,12 @@ class SentryWorker(Worker[EnvelopeTask]):
         header_id = header.get("event_id")
         # Each is confirmed before the next is read, so a damaged item costs no earlier event.
         for event in envelope.events():
+            event["event_id"] = event.get("event_id") or header_id
             add_debug_ids(event)
             catcher_type, payload = catcher_type_of(event), payload_of(event, header)
             await self.add_task(
                 JAVASCRIPT_QUEUE if may_have_maps(event, payload) else catcher_type,
                 Event(task.project_id, catcher_type, payload, timestamp),
-                id=_task_id(task.project_id, event.get("event_id") or header_id),
+                id=task_id_of(task.project_id, event["event_id"]),
             )
             header_id = None  # it names one event only
-
-
-def _task_id(project_id: str, event_id: Any) -> str | None:
-    """An id that is the same each time an SDK sends the event, so that it is counted once."""
-    if not isinstance(event_id, str):
-        return None
-    digits = event_id.replace("-", "").lower()
-    return f"sentry:{project_id}:{digits}" if _EVENT_ID.fullmatch(digits) else None

@@ -22,7 +22,7 @@ _INT64 = 2**63
 
 
 def title_of(payload: Payload) -> str:
-    """The title as it was sent, which is what the group hash covers."""
+    """The title as it was sent, before masking."""
     title = payload.get("title")
     if title is None:
         raise NonCriticalError("the payload has no title")
@@ -86,6 +86,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return msgspec.json.encode(value).decode()
+
+
+def fields(value: Any) -> dict[str, Any]:
+    """The value if it is an object, and otherwise an empty one."""
+    return value if type(value) is dict else {}
 
 
 def objects_in(value: Any) -> list[dict[str, Any]]:

@@ -31,6 +31,11 @@ class Project:
         return [pattern for pattern in patterns if isinstance(pattern, str)]
 
     @property
+    def groups_by_title(self) -> bool:
+        """Whether it has chosen Hawk's rule."""
+        return self.document.get("grouping") == "title"
+
+    @property
     def enabled_rules(self) -> list[Document]:
         return [rule for rule in self.items_of("notifications") if rule.get("isEnabled")]
 

@@ -1,9 +1,9 @@
 """Where events are stored: the databases, each project's collections, and their indexes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from hashlib import blake2b
 
-from pymongo import DESCENDING, TEXT, IndexModel, ReadPreference
+from pymongo import DESCENDING, IndexModel, ReadPreference
 from pymongo.errors import OperationFailure
 from structlog.typing import FilteringBoundLogger
 
@@ -29,11 +29,20 @@ UPLOAD_LIFETIME = DAY  # of a bundle's chunks, which outlast an outage of the re
 _BY_TIME = IndexModel("timestamp", name="timestamp", sparse=True)
 _EXPIRING = IndexModel("touchedAt", name="touchedAt", expireAfterSeconds=UPLOAD_LIFETIME)
 _BY_TASK = IndexModel("taskKey", name="taskKey", sparse=True)
+_BY_LABEL = IndexModel(
+    ["labels", "groupHash", "_id"],
+    name="labels",
+    partialFilterExpression={"labels": {"$exists": True}},
+)
 
 # These are keyed by the part of a collection's name before the colon. Hawk's API creates the same
 # indexes, and fails if their names or options differ.
 HAWK_INDEXES = {
-    "events": [IndexModel("groupHash", name="groupHashUnique", unique=True), _BY_TIME],
+    "events": [
+        IndexModel("groupHash", name="groupHashUnique", unique=True),
+        IndexModel("payload.title", name="payloadTitle"),
+        _BY_TIME,
+    ],
     "repetitions": [_BY_TIME],
     "dailyEvents": [
         IndexModel(
@@ -66,15 +75,9 @@ OWN_INDEXES = {
             )
             for mark in ("resolved", "ignored")
         ),
-        # By default a `language` in a payload would pick the stemmer, or get the event refused.
-        IndexModel(
-            [("payload.title", TEXT)],
-            name="titleWords",
-            default_language="none",
-            language_override="warrenerLanguage",
-        ),
+        _BY_LABEL,
     ],
-    "repetitions": [_BY_TASK, IndexModel(["groupHash", "_id"], name="groupHashAndId")],
+    "repetitions": [_BY_TASK, _BY_LABEL, IndexModel(["groupHash", "_id"], name="groupHashAndId")],
     USERS: [IndexModel(["projectId", "groupId"], name="projectAndGroup")],
 }
 
@@ -104,6 +107,16 @@ def day_of(timestamp: float) -> int:
     return int(timestamp // DAY) * DAY
 
 
+def digest(scope: bytes, text: str) -> str:
+    """A short key for any text. Stored documents hold these, so the formula never changes."""
+    return blake2b(scope + text.encode(errors="replace"), digest_size=16).hexdigest()
+
+
+def task_key(task_id: str) -> str:
+    """The `taskKey` of the occurrence that a task stored."""
+    return digest(b"", task_id)
+
+
 def kind_of(collection_name: str) -> str:
     return collection_name.partition(":")[0]
 
@@ -111,12 +124,11 @@ def kind_of(collection_name: str) -> str:
 async def ensure_indexes(collection: Collection) -> list[str]:
     """Create the indexes that a collection lacks, and describe those that the server refused.
 
-    A refusal only costs speed, so it is not raised. Old data may break a unique index, and the
-    embedded server has no text indexes.
+    A refusal only costs speed, so it is not raised. Old data may break a unique index.
     """
     kind = kind_of(collection.name)
     wanted = [*HAWK_INDEXES.get(kind, ()), *OWN_INDEXES.get(kind, ())]
-    present = [_key_of(index) for index in (await collection.index_information()).values()]
+    present = [dict(index["key"]) for index in (await collection.index_information()).values()]
     missing = [index for index in wanted if index.document["key"] not in present]
     return await _create(collection, missing) if missing else []
 
@@ -124,11 +136,6 @@ async def ensure_indexes(collection: Collection) -> list[str]:
 async def ensure_indexes_or_warn(collection: Collection, logger: FilteringBoundLogger) -> None:
     for refusal in await ensure_indexes(collection):
         logger.warning("an index could not be created", index=refusal)
-
-
-def _key_of(index: Mapping[str, Any]) -> dict[str, Any]:
-    """The key as `IndexModel` has it. The server reports a text index's fields as `weights`."""
-    return dict.fromkeys(index["weights"], TEXT) if "weights" in index else dict(index["key"])
 
 
 async def _create(collection: Collection, indexes: Sequence[IndexModel]) -> list[str]:

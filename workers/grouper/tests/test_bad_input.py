@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.events import event
+from tests.support.events import event, in_letters
 from tests.support.ports import free_port
 from tests.support.waiting import eventually
 from warrener import Client, CriticalError, NonCriticalError
@@ -23,11 +23,13 @@ async def test_what_bson_cannot_hold_is_stored_all_the_same(tracker):
         "\0",
     ]
     events = [
-        event(f"{field}\0{number}", **{field: oddity})
+        event(f"{field}\0{in_letters(number)}", **{field: oddity})
         for field in ("context", "extra", "backtrace", "release", "breadcrumbs")
         for number, oddity in enumerate(oddities)
     ]
-    events += [event(f"user {number}", user=oddity) for number, oddity in enumerate(oddities)]
+    events += [
+        event(f"user {in_letters(number)}", user=oddity) for number, oddity in enumerate(oddities)
+    ]
     grouper = await tracker.grouper()
     await tracker.store(grouper, events * 2)
     await tracker.store(grouper, events)
@@ -127,6 +129,7 @@ async def test_no_secret_reaches_mongodb_a_log_or_a_notice(tracker, capfd):
         )
 
     tracker.set_project()
+    tracker.database.projects.update_one({}, {"$set": {"grouping": "title"}})
     events = [leaky("hunter1", "4111111111111111"), leaky("hunter2", "5555555555554444")]
     await tracker.store(await tracker.grouper(LOG_LEVEL="verbose"), events)
     notices, stored = await tracker.notices(), tracker.stored()

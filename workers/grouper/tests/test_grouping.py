@@ -5,7 +5,7 @@ import pytest
 from bson import ObjectId
 from fakeredis import FakeAsyncRedis
 
-from tests.support.events import MIDNIGHT, PROJECT, event
+from tests.support.events import MIDNIGHT, PROJECT, event, in_letters
 from tests.support.waiting import eventually
 from warrener import SettingError
 from warrener.log import get_logger
@@ -76,12 +76,12 @@ async def test_the_notifier_hears_once_per_group_and_batch(tracker):
 
 async def test_the_last_matching_pattern_leads_to_the_first_group_that_it_matches(tracker):
     grouper = await tracker.grouper()
-    await tracker.store(grouper, [event("no disk"), event("no user 1"), event("no user 2")])
+    await tracker.store(grouper, [event("no disk"), event("no user 1"), event("no such user 2")])
     tracker.set_project(["^no", "(", r"user \d+$", "^timeout"])
-    titles = ["no user 2", "no user 3", "no luck", "timeout a", "timeout b", "other"]
+    titles = ["no such user 2", "no user 3", "no luck", "timeout a", "timeout b", "other"]
     await tracker.store(grouper, [event(title) for title in titles])
     counts = {g["payload"]["title"]: g["totalCount"] for g in tracker.stored().groups}
-    assert counts == {"no disk": 2, "no user 1": 3, "no user 2": 1, "timeout a": 2, "other": 1}
+    assert counts == {"no disk": 2, "no user 1": 3, "no such user 2": 1, "timeout a": 2, "other": 1}
 
     tracker.delete_groups()
     await tracker.store(grouper, [event("no user 8"), event("no user 9")])
@@ -91,7 +91,7 @@ async def test_the_last_matching_pattern_leads_to_the_first_group_that_it_matche
 async def test_a_pattern_that_never_ends_holds_nothing_up(tracker):
     grouper = await tracker.grouper()
     tracker.set_project([r"^(a|a|aa)+\1$"])
-    events = [event(f"{'a' * 60}{number}") for number in range(200)]
+    events = [event(f"{'a' * 60}{in_letters(number)}") for number in range(200)]
     started = time.process_time()
     await tracker.store(grouper, events)
     assert time.process_time() - started < 4

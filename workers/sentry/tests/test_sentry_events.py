@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warrener import NonCriticalError
-from warrener.tracking.cleanup import clean
+from warrener.tracking.cleanup import clean, user_id_of
 from workers.sentry.convert import catcher_type_of, payload_of
 from workers.sentry.envelope import Envelope
 from workers.sentry.tests.harness import SAMPLES, envelope_of, needs_samples
@@ -52,9 +52,11 @@ def test_every_sample_has_hawks_title_and_catcher_type_or_a_better_title():
             continue
         for event, hawk in zip(events, hawks, strict=True):
             payload = convert(event)
-            assert payload["title"] == hawk["title"] != "Unknown: ", name
+            is_chain = len(payload["addons"]["sentry"].get("exceptions", ())) > 1
+            assert payload.get("hawkTitle", payload["title"]) == hawk["title"] != "Unknown: ", name
+            assert is_chain or payload["title"] == hawk["title"], name
             assert catcher_type_of(event) == hawk["catcherType"], name
-            assert hawk["frames"] in (0, len(payload.get("backtrace", []))), name
+            assert is_chain or hawk["frames"] in (0, len(payload.get("backtrace", []))), name
 
 
 def test_lengths_count_bytes_and_an_attachment_cannot_pose_as_an_event():
@@ -107,24 +109,52 @@ def test_an_event_gets_hawks_fields():
     assert convert(event, trace={"release": "1.0"}) == {
         "title": "E: v",
         "type": "fatal",
-        "backtrace": [top | {"arguments": ["a.b.0=1", "a.b.1=null"]}, {"file": "a", "line": 0}],
+        "backtrace": [
+            top | {"arguments": ["a.b.0=1", "a.b.1=null"]},
+            {"file": "a", "line": 0, "module": "a"},
+        ],
         "context": {"os": {"name": "linux"}},
-        "user": {"id": "0", "name": "name", "url": "name@example.com"},
+        "user": {"id": "0", "name": "name", "username": "name", "email": "name@example.com"},
         "release": "1.0",
         "breadcrumbs": [{"timestamp": 1767225600.5, "message": "m", "data": {"k": 1}}],
-        "addons": {"sentry": {"level": "fatal", "tags": {"a": "b"}}},
-        "catcherVersion": "1.0.1",
+        "addons": {
+            "sentry": {
+                "level": "fatal",
+                "tags": {"a": "b"},
+                "exceptions": [{"type": "E", "value": "v"}],
+            }
+        },
+        "catcherVersion": "2.0.0",
     }
 
 
-def test_chained_exceptions_keep_their_frames():
+def test_a_chain_is_titled_by_what_was_raised_and_keeps_all_frames():
     chain = [raised({"filename": "cause"}), raised({"filename": "effect"}, type="Outer")]
     payload = convert({"exception": {"values": chain}})
-    assert (payload["title"], payload["backtrace"][0]["file"]) == ("E: v", "cause")
+    assert (payload["title"], payload["backtrace"][0]["file"]) == ("Outer: v", "effect")
+    assert payload["hawkTitle"] == "E: v"
     assert payload["addons"]["sentry"]["exceptions"] == [
-        {"type": "E", "value": "v"},
-        {"type": "Outer", "value": "v", "backtrace": [{"file": "effect", "line": 0}]},
+        {"type": "E", "value": "v", "backtrace": [{"file": "cause", "line": 0}]},
+        {"type": "Outer", "value": "v"},
     ]
+
+
+def test_fields_that_hawk_has_no_place_for_are_kept():
+    frame = {"filename": "A.java", "module": "a.A", "in_app": True, "package": "a.jar"}
+    error = raised(frame, mechanism={"handled": False}, thread_id=1)
+    error["stacktrace"]["registers"] = {"pc": "0x1"}
+    own = {"event_id": "a" * 32, "timestamp": 5.5, "logger": "shop", "sdk": {"name": "n"}, "x": 1}
+    user = {"id": "7", "name": "Ann", "ip_address": "192.0.2.1", "data": {"plan": "gold"}}
+    threads = [{"id": 1}, {"id": 2, "stacktrace": {"frames": [{"filename": "idle"}]}}]
+    crumbs = [{"timestamp": 1, "origin": "auto"}]
+    event = {"exception": [error], "user": user, "threads": threads, "breadcrumbs": crumbs}
+    payload = clean(convert(own | event))
+    assert (payload["user"], payload["breadcrumbs"]) == (user, crumbs)
+    assert payload["backtrace"] == [{"file": frame.pop("filename"), "line": 0, **frame}]
+    assert payload["addons"]["sentry"] == own | {
+        "exceptions": [error | {"stacktrace": {"registers": {"pc": "0x1"}}}],
+        "threads": [{"id": 1}, {"id": 2, "backtrace": [{"file": "idle", "line": 0}]}],
+    }
 
 
 def test_a_message_gets_the_frames_of_the_crashed_thread():
@@ -235,8 +265,9 @@ def test_any_value_in_any_field_still_gives_an_event(changes):
 
 
 def test_users_without_an_id_are_told_apart_by_what_they_have():
-    users = [{"email": "a@example.com"}, {"username": "b", "email": "c"}, {"segment": "d"}]
+    users = [{"email": "a@example.com"}, {"username": "b", "email": "c"}, {"ip_address": "::1"}]
+    users += [{"segment": "d"}, {"ip_address": "{{auto}}"}]
 
-    ids = [convert({"message": "m", "user": user})["user"]["id"] for user in users]
+    ids = [user_id_of(convert({"message": "m", "user": user})) for user in users]
 
-    assert ids == ["a@example.com", "b", "unknown"]
+    assert ids == ["a@example.com", "b", "::1", None, None]

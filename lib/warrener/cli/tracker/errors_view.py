@@ -9,13 +9,19 @@ from rich.text import Text
 
 from warrener._util.text import ago, date, plural, shorten
 from warrener.cli.common import console, one_line, print_fields, show_json, table
+from warrener.tracking.admin.filters import Tally
 from warrener.tracking.admin.groups import SHORT_ID, Group
 from warrener.tracking.cleanup import Payload, as_text
+from warrener.tracking.grouping.frames import frame_of
+from warrener.tracking.grouping.key import describe_rule
+from warrener.tracking.labels import environment_of, level_of, tags_of
+from warrener.tracking.sentry import sentry_fields
 
 _LONGEST_LINE = 160
 _FRAMES_WITH_SOURCE = 3
 _LINES_AROUND = 2
 _LAST_BREADCRUMBS = 10
+_MORE = "\nThere are more: raise --limit."
 
 
 def print_groups(groups: list[Group], more: bool) -> None:
@@ -38,7 +44,16 @@ def print_groups(groups: list[Group], more: bool) -> None:
     )
     console().print(table(headers, zip(*columns.values(), strict=True), wrap=["Title"]))
     if more:
-        console().print("\nThere are more: raise --limit.")
+        console().print(_MORE)
+
+
+def print_tallies(name: str, tallies: list[Tally], more: bool) -> None:
+    heading = one_line(name).capitalize()
+    headers = (heading, Column("Count", justify="right"), Column("Errors", justify="right"))
+    rows = ((each.value, f"{each.count:,}", f"{each.errors:,}") for each in tallies)
+    console().print(table(headers, rows, wrap=[heading]))
+    if more:
+        console().print(_MORE)
 
 
 def print_occurrence(group: Group, payload: Payload) -> None:
@@ -46,8 +61,10 @@ def print_occurrence(group: Group, payload: Payload) -> None:
     out.print(Text(one_line(payload["title"]), "bold"), end="\n\n")
     fields = _fields(group, payload)
     print_fields({label: one_line(as_text(value)) for label, value in fields.items() if value})
-    frames = enumerate(payload.get("backtrace") or ())
-    lines = [line for rank, frame in frames for line in _frame(frame, rank < _FRAMES_WITH_SOURCE)]
+    frames = payload.get("backtrace") or []
+    own_first = sorted(range(len(frames)), key=lambda rank: not frame_of(frames[rank]).in_app)
+    in_full = own_first[:_FRAMES_WITH_SOURCE]
+    lines = [line for rank, frame in enumerate(frames) for line in _frame(frame, rank in in_full)]
     _section(out, "Backtrace, innermost first", lines)
     _section(out, "Breadcrumbs", list(_breadcrumbs(payload.get("breadcrumbs"))))
     for name in ("context", "addons"):
@@ -64,7 +81,13 @@ def _fields(group: Group, payload: Payload) -> dict[str, Any]:
         "Seen": f"{plural(group.count, 'time')}, by {plural(group.users, 'known user')}",
         "First": f"{date(group.first_seen)} ({ago(group.first_seen)})",
         "Last": f"{date(group.last_seen)} ({ago(group.last_seen)})",
+        "Grouped by": describe_rule(group.grouped_by),
+        "Event id": sentry_fields(payload).get("event_id"),
+        "Event time": sentry_fields(payload).get("timestamp"),
+        "Level": level_of(payload),
+        "Environment": environment_of(payload),
         "Release": payload.get("release"),
+        "Tags": tags_of(payload),
         "User": payload.get("user"),
     }
 

@@ -1,7 +1,8 @@
-"""`warrener project create|list|show|limit`."""
+"""`warrener project create|list|show|limit|grouping`."""
 
 from __future__ import annotations
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +23,12 @@ from warrener.errors import WarrenerError
 
 if TYPE_CHECKING:
     from warrener.tracking.projects import Project
+
+
+class Grouping(StrEnum):
+    default = "default"
+    by_title = "title"
+
 
 app = typer.Typer(
     help="Projects of the error tracker, their alerts and their grouping.", no_args_is_help=True
@@ -87,6 +94,15 @@ def limit(
     typer.echo(f"The limit is {plural(events, 'event')} per {per}." if events else "No limit.")
 
 
+@app.command()
+def grouping(rule: Grouping, project: ProjectName = None) -> None:
+    """Group by bug, which is the default, or by exact title, as Hawk does."""
+    from warrener.tracking.admin.projects import set_grouping
+
+    with_project(project, lambda db, chosen: set_grouping(db, chosen, rule.value))
+    typer.echo(f"Events are now grouped by {'title' if rule is Grouping.by_title else 'bug'}.")
+
+
 def _collector_url() -> str:
     from warrener.tracking.tokens import collector_url
 
@@ -117,6 +133,7 @@ def _summary(project: Project) -> dict[str, Any]:
         "name": name_of(project),
         "enabledRules": len(project.enabled_rules),
         "patterns": len(project.patterns),
+        "grouping": "title" if project.groups_by_title else "default",
         "rate": rate._asdict() if rate else None,
     }
 

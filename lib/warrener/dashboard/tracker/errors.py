@@ -11,8 +11,11 @@ from warrener.dashboard.responses import form_field, redirect, render
 from warrener.db import Mongo
 from warrener.errors import WarrenerError
 from warrener.tracking.admin import browse, groups
+from warrener.tracking.admin.filters import Filter
 from warrener.tracking.admin.groups import STATUS_FILTERS, Group, Mark
 from warrener.tracking.admin.projects import project_names
+from warrener.tracking.grouping.frames import own_frame
+from warrener.tracking.grouping.key import describe_rule
 from warrener.tracking.projects import Project, find_project
 
 routes = web.RouteTableDef()
@@ -56,8 +59,10 @@ async def show_group(request: web.Request) -> web.Response:
     db, chosen = request.app[BACKEND].db, request.query.get("occurrence")
     group, first = await _group(db, request), chosen == "first"
     before = _object_id(request.query.get("before"))
+    where = Filter(event_id=groups.event_id_in(request.match_info["group"], group))
+    id = None if first else _object_id(chosen)
     payload, trend, occurrences = await asyncio.gather(
-        groups.read_occurrence(db, group, first=first, id=None if first else _object_id(chosen)),
+        groups.read_occurrence(db, group, first=first, id=id, where=where),
         browse.read_trend(db, group, _CHART_DAYS),
         browse.list_occurrences(db, group, before, _OCCURRENCES + 1),
     )
@@ -66,7 +71,9 @@ async def show_group(request: web.Request) -> web.Response:
         "error",
         group=group,
         event=payload,
-        chosen=chosen,
+        grouped_by=describe_rule(group.grouped_by),
+        own_frame=own_frame(payload.get("backtrace")),
+        chosen=chosen or where.event_id,
         before=before,
         trend=trend,
         occurrences=occurrences[:_OCCURRENCES],

@@ -4,16 +4,25 @@ Grouping patterns need the `tracker` extra, so they are imported from `admin.pat
 """
 
 from warrener.tracking.admin.browse import list_groups
+from warrener.tracking.admin.filters import Filter, count_by
 from warrener.tracking.admin.groups import Group, choose_group, mark_group, read_occurrence
-from warrener.tracking.admin.projects import choose_project, create_project, list_projects, set_rate
+from warrener.tracking.admin.projects import (
+    choose_project,
+    create_project,
+    list_projects,
+    set_grouping,
+    set_rate,
+)
 from warrener.tracking.admin.rules import Rule, add_rule, enable_rule, list_rules, remove_rule
 
 __all__ = [
+    "Filter",
     "Group",
     "Rule",
     "add_rule",
     "choose_group",
     "choose_project",
+    "count_by",
     "create_project",
     "enable_rule",
     "list_groups",
@@ -22,5 +31,6 @@ __all__ = [
     "mark_group",
     "read_occurrence",
     "remove_rule",
+    "set_grouping",
     "set_rate",
 ]

@@ -1,6 +1,7 @@
 """One project's groups, and one group's occurrences, a page at a time.
 
-What a page reads does not grow with the number of groups or of repetitions.
+The documents that a page reads do not grow in number with the project. A search may read the whole
+index of titles, and a filter the part of the index of labels that it matches.
 """
 
 import re
@@ -11,10 +12,10 @@ from typing import NamedTuple, get_args
 
 import msgspec
 from bson import ObjectId
-from pymongo.errors import OperationFailure
 
 from warrener.db import Document, Mongo
 from warrener.masking import mask
+from warrener.tracking.admin.filters import EVERYTHING, Filter, matching_hashes
 from warrener.tracking.admin.groups import (
     NEEDING_ATTENTION,
     SUMMARY,
@@ -35,7 +36,6 @@ PAGE = 25
 TREND_DAYS = 14
 
 _MAX_MATCHES = 200  # up to this many are read and sorted in memory
-_WORDS_TRIED = 6
 _SCAN_SIZES = (60, 240, 700)  # daily rows per query; after the last, a short page is returned
 _ORDER = ("groupingTimestamp", "lastRepetitionTime", "_id")
 _SUMMARY_FIELDS = ("title", "user", "release")
@@ -78,14 +78,16 @@ async def browse_groups(
     statuses: Collection[GroupStatus],
     search: str = "",
     after: Cursor | None = None,
+    where: Filter = EVERYTHING,
 ) -> GroupPage:
-    """A page of the groups whose title contains `search` in any case, last seen first.
+    """A page of the groups whose title contains each word of `search`, last seen first.
 
-    Without a search, a list of only resolved or only ignored groups is ordered by when they were
-    marked.
+    Without a search or a filter, a list of only resolved or only ignored groups is ordered by when
+    they were marked.
     """
-    stored = stored_in(db, project.id)
-    if len(statuses) == 1 and not search and (mark := next(iter(statuses))) in get_args(Mark):
+    stored, words = stored_in(db, project.id), search.split()
+    is_whole_list = len(statuses) == 1 and not (words or where)
+    if is_whole_list and (mark := next(iter(statuses))) in get_args(Mark):
         return await _last_marked(stored, project, mark, after)
 
     async def wanted(rows: list[Document]) -> list[ListedGroup]:
@@ -93,11 +95,11 @@ async def browse_groups(
             each
             for each in await _listed(stored, project, rows)
             if each.group.status in statuses
-            and search.casefold() in each.group.title.casefold()
+            and all(word.casefold() in each.group.title.casefold() for word in words)
             and (after is None or each.cursor < after)
         ]
 
-    if (rows := await _search_index(stored, search)) is not None:
+    if (rows := await _few_matches(stored, words, where)) is not None:
         return _page(await wanted(rows), None)
     found: list[ListedGroup] = []
     scanned_to = after
@@ -106,8 +108,7 @@ async def browse_groups(
         days = await latest.sort([(key, -1) for key in _ORDER]).limit(size).to_list(None)
         if not days:
             return _page(found, None)
-        among = {"groupHash": {"$in": list({day["groupHash"] for day in days})}}
-        rows = await stored.events.find(among | _title_filter(search), SUMMARY).to_list(None)
+        rows = await _matches_among(stored, list({day["groupHash"] for day in days}), words, where)
         ids = {day["_id"] for day in days}  # list a group only at its latest daily row
         found += [each for each in await wanted(rows) if each.cursor.id in ids]
         scanned_to = Cursor.of(days[-1]) if len(days) == size else None
@@ -122,6 +123,7 @@ async def list_groups(
     *,
     statuses: Collection[GroupStatus] = NEEDING_ATTENTION,
     search: str = "",
+    where: Filter = EVERYTHING,
     limit: int = 20,
 ) -> list[Group]:
     """Up to `limit` groups from all the projects, the most recently seen first."""
@@ -130,7 +132,7 @@ async def list_groups(
         groups: list[Group] = []
         after = None
         while len(groups) < limit:
-            page = await browse_groups(db, project, statuses, search, after)
+            page = await browse_groups(db, project, statuses, search, after, where)
             groups += (each.group for each in page.groups)
             if (after := page.next) is None:
                 break
@@ -148,11 +150,12 @@ async def read_trend(db: Mongo, group: Group, days: int) -> list[int]:
 
 
 async def list_occurrences(
-    db: Mongo, group: Group, before: ObjectId | None, limit: int
+    db: Mongo, group: Group, before: ObjectId | None, limit: int, where: Filter = EVERYTHING
 ) -> list[OccurrenceSummary]:
     """A group's repetitions, newest first."""
     stored = stored_in(db, group.project_id)
     query: Document = {"groupHash": group.group_hash} | ({"_id": {"$lt": before}} if before else {})
+    query |= where.query(stored.id)
     rows = await stored.repetitions.find(query).sort("_id", -1).limit(limit).to_list(None)
     fields = [f"payload.{name}" for name in _SUMMARY_FIELDS]
     first = await stored.events.find_one({"_id": ObjectId(group.id)}, fields) or {}
@@ -180,25 +183,31 @@ async def _last_marked(
     return GroupPage(still_marked, Cursor(0, number(last["marks"][mark]), last["_id"]))
 
 
-def _title_filter(search: str) -> Document:
-    return {"payload.title": {"$regex": re.escape(search), "$options": "i"}} if search else {}
+def _title_filter(words: list[str]) -> Document:
+    each = [{"payload.title": {"$regex": re.escape(word), "$options": "i"}} for word in words]
+    return {"$and": each} if each else {}
 
 
-async def _search_index(stored: ProjectCollections, search: str) -> list[Document] | None:
-    """Find the matches through the text index. None means that the caller has to scan."""
-    words = sorted(dict.fromkeys(re.findall(r"\w+", search)), key=len, reverse=True)
-    for word in words[:_WORDS_TRIED]:
-        # Query by the word alone: with a second filter, the limit would not bound the scan.
-        matching = stored.events.find({"$text": {"$search": word}}, ["_id"], limit=_MAX_MATCHES + 1)
-        try:
-            ids = [row["_id"] for row in await matching.to_list(None)]
-        except OperationFailure:  # there is no text index; the scan will raise any other failure
-            return None
-        if 0 < len(ids) <= _MAX_MATCHES:
-            matches = stored.events.find({"_id": {"$in": ids}} | _title_filter(search), SUMMARY)
-            if rows := await matches.to_list(None):
-                return rows
+async def _few_matches(
+    stored: ProjectCollections, words: list[str], where: Filter
+) -> list[Document] | None:
+    """Find the matches through an index. None means that they are many, so the caller scans."""
+    if where and len(hashes := await matching_hashes(stored, where, _MAX_MATCHES)) < _MAX_MATCHES:
+        return await _matches_among(stored, list(hashes), words, EVERYTHING)
+    if words:
+        titled = stored.events.find(_title_filter(words), ["groupHash"], limit=_MAX_MATCHES)
+        if len(rows := await titled.to_list(None)) < _MAX_MATCHES:
+            return await _matches_among(stored, [row["groupHash"] for row in rows], [], where)
     return None
+
+
+async def _matches_among(
+    stored: ProjectCollections, hashes: list[str], words: list[str], where: Filter
+) -> list[Document]:
+    if where and hashes:
+        hashes = list(await matching_hashes(stored, where, len(hashes), among=hashes))
+    query = {"groupHash": {"$in": hashes}} | _title_filter(words)
+    return await stored.events.find(query, SUMMARY).to_list(None)
 
 
 def _last_days(days: int) -> Document:

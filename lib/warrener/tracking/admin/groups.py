@@ -12,10 +12,12 @@ from bson import ObjectId
 from warrener import WarrenerError
 from warrener.db import Document, Mongo
 from warrener.masking import mask_text
+from warrener.tracking.admin.filters import EVERYTHING, Filter, matching_hashes
 from warrener.tracking.admin.projects import from_each, name_of
 from warrener.tracking.cleanup import Payload, as_text, clean, from_stored
 from warrener.tracking.delta import patch
 from warrener.tracking.projects import Project
+from warrener.tracking.sentry import task_id_of
 from warrener.tracking.storage import EVENTS_DATABASE, ProjectCollections
 
 GroupStatus = Literal["open", "regressed", "resolved", "ignored"]
@@ -34,7 +36,7 @@ _HASH_PREFIX = re.compile(r"[0-9a-f]{4,64}")
 _LATEST_FIRST = [("groupingTimestamp", -1), ("lastRepetitionTime", -1)]
 SUMMARY = [
     *("groupHash", "catcherType", "totalCount", "usersAffected", "timestamp", "marks"),
-    "payload.title",
+    *("groupedBy", "payload.title"),
 ]
 
 
@@ -53,11 +55,13 @@ class Group(msgspec.Struct, rename="camel"):
     users: int
     first_seen: float
     last_seen: float
+    grouped_by: str = "title"
+    """The rule that made the group. docs/grouping.md lists them."""
 
 
 async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group:
-    """The group whose hash starts with `id`, or whose `_id` it is, as in an alert's link."""
-    if not _HASH_PREFIX.fullmatch(id := id.lower()):
+    """The group whose hash starts with `id`, whose `_id` it is, or that has that event id."""
+    if not _HASH_PREFIX.fullmatch(id := id.lower().replace("-", "")):
         raise WarrenerError("an error's id is 4 or more hex digits, as `errors list` shows")
     conditions: list[Document] = [{"groupHash": {"$gte": id, "$lt": id + "g"}}]
     if ObjectId.is_valid(id):
@@ -65,7 +69,11 @@ async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group
 
     async def read(project: Project) -> list[Group]:
         stored, groups = stored_in(db, project.id), []
-        for row in await stored.events.find({"$or": conditions}, SUMMARY).limit(2).to_list(None):
+        query = {"$or": [*conditions]}
+        if task_id_of(project.id, id):
+            hashes = await matching_hashes(stored, Filter(event_id=id), limit=1)
+            query["$or"] += [{"groupHash": hash} for hash in hashes]
+        for row in await stored.events.find(query, SUMMARY).limit(2).to_list(None):
             day = await latest_daily_row(stored, row["groupHash"])
             groups.append(group_of(project, row, day.get("lastRepetitionTime")))
         return groups
@@ -81,22 +89,51 @@ async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group
     return found[0]
 
 
+def event_id_in(id: str, group: Group) -> str | None:
+    """The id that `choose_group` was given, if it was one event's and not the group's."""
+    digits = id.lower().replace("-", "")
+    return None if digits == group.id or group.group_hash.startswith(digits) else id
+
+
 async def read_occurrence(
-    db: Mongo, group: Group, *, first: bool = False, id: ObjectId | None = None
+    db: Mongo,
+    group: Group,
+    *,
+    first: bool = False,
+    id: ObjectId | None = None,
+    where: Filter = EVERYTHING,
 ) -> Payload:
-    """The payload of the latest occurrence, of the first, or of the repetition `id`.
+    """The payload of the latest or the first occurrence that matches, or of the repetition `id`.
 
     It is masked again, because Hawk stored some secrets that we recognise.
     """
     stored = stored_in(db, group.project_id)
     row = await stored.events.find_one({"_id": ObjectId(group.id)}) or {}
     payload = from_stored(row.get("payload"))
-    if id is None and not first:
+    if id is None and where:
+        id = await _matching_repetition(stored, group, where, first)
+    elif id is None and not first:
         id = (await latest_daily_row(stored, group.group_hash)).get("lastRepetitionId")
     if id is not None:
         repetition = await stored.repetitions.find_one({"_id": id, "groupHash": group.group_hash})
         payload = apply_repetition(payload, repetition or {})
     return clean(payload | {"title": payload.get("title") or group.title})
+
+
+async def _matching_repetition(
+    stored: ProjectCollections, group: Group, where: Filter, first: bool
+) -> ObjectId | None:
+    """None stands for the group's first occurrence."""
+    query = {"groupHash": group.group_hash} | where.query(stored.id)
+    original = await stored.events.find_one(query, ["_id"])
+    if first and original:
+        return None
+    order = [("_id", 1 if first else -1)]
+    if repetition := await stored.repetitions.find_one(query, ["_id"], sort=order):
+        return ObjectId(repetition["_id"])
+    if original is None:
+        raise WarrenerError(f"no occurrence of {group.group_hash[:SHORT_ID]} matches")
+    return None
 
 
 def apply_repetition(first: Payload, repetition: Document, only: Sequence[str] = ()) -> Payload:
@@ -145,6 +182,7 @@ def group_of(project: Project, row: Document, last_seen: Any) -> Group:
         users=int(number(row.get("usersAffected"))),
         first_seen=first_seen,
         last_seen=last_seen,
+        grouped_by=str(row.get("groupedBy", "title")),
     )
 
 

@@ -91,6 +91,14 @@ async def set_rate(db: Mongo, project: Project, rate: Rate | None) -> None:
     await projects_collection(db).update_one({"_id": project.document["_id"]}, change)
 
 
+async def set_grouping(db: Mongo, project: Project, rule: str) -> None:
+    """Choose `default` grouping, or `title`, which is Hawk's. It applies from the next batch."""
+    if rule not in ("default", "title"):
+        raise WarrenerError(f"a project's grouping is 'default' or 'title', not {rule!r}")
+    change = {"$set": {"grouping": rule}}
+    await projects_collection(db).update_one({"_id": project.document["_id"]}, change)
+
+
 def name_of(project: Project) -> str:
     return str(project.document.get("name") or project.id)
 

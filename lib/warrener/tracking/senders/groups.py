@@ -10,6 +10,7 @@ from typing import Self
 from warrener.db import Document
 from warrener.masking import mask, mask_code
 from warrener.tracking.cleanup import as_text, from_stored, objects_in
+from warrener.tracking.grouping.frames import own_frame
 from warrener.tracking.senders.context import NoticeContext, find
 from warrener.tracking.senders.notice import ErrorSummary
 from warrener.tracking.senders.text import counted, printable
@@ -51,8 +52,7 @@ class StoredGroup:
         path = f"project/{self.project['_id']}/event/{self.id}/"
         if repetition_id:
             path += f"{repetition_id}/overview"
-        frames = objects_in(self.payload.get("backtrace"))
-        frame = next((each for each in frames if each.get("file")), {})
+        frame = own_frame(self.payload.get("backtrace"))
         return ErrorSummary(
             title=self.title,
             place=_location(frame),
