@@ -8,7 +8,9 @@ from bson import ObjectId
 from tests.support.ports import LOOPBACK
 from warrener.db import Mongo
 from warrener.env import Env
+from warrener.tracking.access_tokens import create_token
 from warrener.tracking.collector import collecting
+from warrener.tracking.roles import Role
 from warrener.tracking.tokens import key_of, new_token
 from warrener.transports import open_transport
 
@@ -54,6 +56,9 @@ class Harness:
         id, (token, _) = ObjectId(), new_token()
         await self.db.projects.insert_one({"_id": id, "name": "shop", "token": token, **fields})
         return Credentials(str(id), token)
+
+    async def token(self, role=Role.uploader, project=None):
+        return await create_token(self.db, str(ObjectId()), role, project and project.id)
 
     async def post(self, path, body, **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}

@@ -3,9 +3,11 @@
 import base64
 import gzip
 import json
+import sys
 import time
 import tracemalloc
 import zlib
+from importlib import import_module
 
 import aiohttp
 import brotli
@@ -16,11 +18,13 @@ from warrener.tracking.collector.bodies import decompress
 from warrener.tracking.collector.refusals import Malformed, TooLarge
 
 OK = {"code": 200, "error": False, "message": "OK"}
+ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 COMPRESSORS = [
     ("gzip", gzip.compress),
     ("deflate", zlib.compress),
     ("deflate", lambda body: zlib.compress(body, wbits=-15)),
     ("br", lambda body: brotli.compress(body, quality=1)),
+    ("zstd", lambda body: import_module(ZSTD).compress(body)),
 ]
 
 
@@ -160,7 +164,7 @@ async def test_sentry_refusals_have_sentrys_statuses(harness, project):
     assert (await harness.post("/api/0/envelope/", ENVELOPE)).status == 401
     assert (await harness.sentry(project, b"nope")).status == 400
     assert (await harness.sentry(project, Content_Encoding="gzip")).status == 400
-    assert (await harness.sentry(project, Content_Encoding="zstd")).status == 415
+    assert (await harness.sentry(project, Content_Encoding="lzma")).status == 415
     assert (await harness.sentry(project, ENVELOPE.ljust(500_001))).status == 413
     assert (await harness.sentry(project, endless())).status == 413
     assert await envelopes(harness) == []

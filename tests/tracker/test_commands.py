@@ -6,6 +6,7 @@ import shlex
 import sys
 import time
 
+import pymongo
 import pytest
 from typer.testing import CliRunner
 
@@ -268,3 +269,24 @@ def test_a_missing_extra_is_one_message(line):
     done = run([sys.executable, "-c", hiding, *line.split()])
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert "`tracker` extra, run: pip install" in done.stderr
+
+
+def test_a_token_is_shown_once_stored_hashed_and_revoked(warrener, mongo_url):
+    shop = warrener.json("project create shop")
+    made = warrener.json("token create build --role uploader --project shop")
+    warrener("token create ann --role viewer")
+    warrener.refuses("token create ann --role operator", "named 'ann' already")
+    warrener.refuses("token create bob --role viewer --project nope", "no project is named")
+    listed = warrener.json("token list")
+    assert [(t["name"], t["role"], t["projectId"]) for t in listed] == [
+        ("ann", "viewer", None),
+        ("build", "uploader", shop["id"]),
+    ]
+    with pymongo.MongoClient(mongo_url) as client:
+        db = client.get_default_database()
+        assert made["token"] not in f"{listed} {list(db.accessTokens.find())}"
+        warrener("project uploads --hawk-token")
+        assert db.projects.find_one()["uploadsNeedUploaderToken"] is False
+    warrener("token revoke build")
+    warrener.refuses("token revoke build", "no token is named")
+    assert [token["name"] for token in warrener.json("token list")] == ["ann"]

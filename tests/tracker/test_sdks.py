@@ -152,6 +152,7 @@ def test_hawks_sdk_delivers_its_frames_and_none_of_its_secrets(tracker, project)
 
 def test_an_uploaded_map_restores_the_frames_of_a_browsers_event(tracker):
     project = ask(tracker, "project", "create", "site")
+    token = ask(tracker, "token", "create", "build", "--role", "uploader", "-p", "site")["token"]
     source = "function charge() {\n  throw new Error();\n}\n" + "// padding\n" * 150_000
     content = {"version": 3, "sources": ["pay.js"], "sourcesContent": [source], "mappings": "AACE"}
     frame = {"file": "https://example.com/app.js", "line": 1, "column": 9}
@@ -160,7 +161,7 @@ def test_an_uploaded_map_restores_the_frames_of_a_browsers_event(tracker):
         http.trust_env = False
         http.post(
             f"{tracker.url}/release",
-            headers={"Authorization": f"Bearer {project['token']}"},
+            headers={"Authorization": f"Bearer {token}"},
             data={"release": "2.0"},
             files={"file": ("app.js.map", json.dumps(content))},
         ).raise_for_status()

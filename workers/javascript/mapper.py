@@ -1,9 +1,9 @@
 """Giving minified frames their original file, position, function and source lines."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -14,23 +14,23 @@ from structlog.typing import FilteringBoundLogger
 from symbolic.sourcemap import SourceMapTokenMatch
 
 from warrener.db import Mongo
-from warrener.tracking.releases import LONGEST_NAME, listed_maps
+from warrener.tracking.releases import LONGEST_NAME
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
-from .scripts import ScriptIndex
+from .finder import Build, Found, Frame, MapFinder
 from .sized_cache import SizedCache
 from .source import SourceFile
 from .source_map import InvalidMapError, SourceMap
 
-RELEASE_TTL = 2  # how soon an upload takes effect
 MAX_FRAMES = 250
+MAX_FRAMES_IN_CHAIN = 1000
 
-Frame = dict[str, Any]
 Position = tuple[bytes, int, int]
 """The id of a map's file, and a line and a column in its script, counted from 0."""
 
 _BYTES_PER_FRAME = 700
 _PARSES_AT_ONCE = 2
+_ABOUT_THE_SCRIPT = ("debugId", "module", "abs_path", "in_app")  # not true of the source
 
 
 class FrameMapper:
@@ -39,38 +39,39 @@ class FrameMapper:
     def __init__(self, db: Callable[[], Mongo], logger: FilteringBoundLogger, size: int) -> None:
         self._db = db
         self._logger = logger
-        self._releases = SizedCache(size // 16, ttl=RELEASE_TTL)
+        self._finder = MapFinder(db, size // 16)
         self._frames: LRUCache[Position, Frame] = LRUCache(size // 8, _size_of)
         self._files = SizedCache(size - size // 8 - size // 16)
         self._parsing = asyncio.Semaphore(_PARSES_AT_ONCE)
 
-    async def restore(self, project_id: str, release: str, backtrace: list[Any]) -> None:
-        """Change the frames in place. One that cannot be mapped stays as it came."""
-        if len(release) > LONGEST_NAME:
-            return
-        key, load = project_id + release, partial(self._load_release, project_id, release)
-        frames = [frame for frame in backtrace[:MAX_FRAMES] if _has_position(frame)]
-        if frames and (lost := await self._restore(await self._releases.get(key, load), frames)):
-            # Their map was replaced after we read the list.
-            self._releases.discard(key)
-            await self._restore(await self._releases.get(key, load), lost)
+    async def restore(self, build: Build, backtraces: list[Any]) -> set[str]:
+        """Change the frames in place, and return `Found.expected`.
 
-    async def _restore(self, scripts: ScriptIndex, frames: list[Frame]) -> list[Frame]:
+        A frame that cannot be mapped stays as it came.
+        """
+        lists = (each[:MAX_FRAMES] for each in backtraces if type(each) is list)
+        frames = list(islice(filter(_has_position, chain(*lists)), MAX_FRAMES_IN_CHAIN))
+        found = await self._finder.find(build, frames)
+        if lost := await self._restore(found):
+            # Their map was replaced after we read the list.
+            await self._restore(await self._finder.find(build, lost, afresh=True))
+        return found.expected
+
+    async def _restore(self, found: Found) -> list[Frame]:
         """Return the frames whose map is no longer stored."""
-        unknown: defaultdict[ObjectId, list[Frame]] = defaultdict(list)
-        for frame in frames:
-            if (id := scripts.map_of(frame["file"])) is None:
-                continue
-            try:
-                frame.update(self._frames[_position(id, frame)])
-            except KeyError:
-                unknown[id].append(frame)
         lost = []
-        for id, its_frames in unknown.items():
+        for id, frames in found.frames.items():
+            unknown = []
+            for frame in frames:
+                try:
+                    _apply(self._frames[_position(id, frame)], frame)
+                except KeyError:
+                    unknown.append(frame)
             try:
-                await self._look_up(id, its_frames)
+                if unknown:
+                    await self._look_up(id, unknown)
             except NoFile:
-                lost += its_frames
+                lost += unknown
         return lost
 
     async def _look_up(self, id: ObjectId, frames: list[Frame]) -> None:
@@ -87,12 +88,7 @@ class FrameMapper:
                     sources[token.src_id] = await self._files.get(f"{id}/{token.src_id}", load)
                 original = _original(token, sources[token.src_id])
             self._frames[position] = original
-            frame.update(original)
-
-    async def _load_release(self, project_id: str, release: str) -> ScriptIndex:
-        releases = self._db().database(EVENTS_DATABASE)[RELEASES]
-        found = await releases.find_one({"projectId": project_id, "release": release}, {"files": 1})
-        return ScriptIndex(listed_maps(found))
+            _apply(original, frame)
 
     async def _load_map(self, id: ObjectId) -> SourceMap | None:
         async with self._parsing:
@@ -129,6 +125,13 @@ def _position(id: ObjectId, frame: Frame) -> Position:
     return id.binary, frame["line"] - 1, max(frame["column"] - 1, 0)
 
 
+def _apply(original: Frame, frame: Frame) -> None:
+    if original:
+        for name in _ABOUT_THE_SCRIPT:
+            frame.pop(name, None)
+        frame.update(original)
+
+
 def _original(token: SourceMapTokenMatch, source: SourceFile) -> Frame:
     line, column = token.src_line, token.src_col
     excerpt = source.excerpt(line)
@@ -136,6 +139,7 @@ def _original(token: SourceMapTokenMatch, source: SourceFile) -> Frame:
         "file": (token.src or "")[:LONGEST_NAME],
         "line": line + 1,
         "column": column + 1,
+        "mapped": True,
         # This is encoded once and cached. None replaces the minified lines, which would mislead.
         "sourceCode": msgspec.Raw(msgspec.json.encode(excerpt)) if excerpt else None,
     }

@@ -16,7 +16,7 @@ from pymongo.errors import DuplicateKeyError
 
 from warrener import CriticalError
 from warrener.db import Document, Mongo
-from warrener.tracking.releases import delete_maps, listed_maps
+from warrener.tracking.releases import AMBIGUOUS, delete_maps, listed_maps
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
 from .upload import MapFile
@@ -34,6 +34,7 @@ class StoredRelease:
         """Without commits, those already stored stay."""
         uploads = [
             {"_id": ObjectId(), "mapFileName": each.name, "originFileName": each.origin}
+            | ({AMBIGUOUS: True} if each.is_ambiguous else {})
             for each in maps
         ]
         await self._claim(commits, uploads)

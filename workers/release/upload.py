@@ -10,17 +10,16 @@ from warrener.db import Document
 from warrener.errors import InvalidTaskError
 from warrener.protocol import payloads
 from warrener.tracking.events import HexId
-from warrener.tracking.releases import LONGEST_NAME, json_of_map
+from warrener.tracking.releases import LONGEST_NAME, MAX_COMMITS_SIZE, Name, json_of_map
 
 MAX_FILES = 2000
-MAX_COMMITS_SIZE = 4 * 2**20  # they share a document with the list of maps
-
-Name = Annotated[str, msgspec.Meta(min_length=1, max_length=LONGEST_NAME)]
 
 
 class File(msgspec.Struct):
     name: Name
     payload: bytes | None = None
+    ambiguous: bool = False
+    """The collector has had a different map under this name."""
 
 
 class Release(msgspec.Struct):
@@ -40,6 +39,7 @@ class MapFile(msgspec.Struct):
     origin: str
     """The script that it maps."""
     content: bytes
+    is_ambiguous: bool = False
 
 
 class _MapHeader(msgspec.Struct):
@@ -58,19 +58,28 @@ _read_header: payloads.Decoder[_MapHeader] = payloads.Decoder(_MapHeader)
 
 def read_maps(files: list[File]) -> tuple[list[MapFile], list[str]]:
     """Return the maps, one for each name, and the names of the files that are not maps."""
-    maps, refused = {}, []
+    maps: dict[str, MapFile] = {}
+    refused = []
     for file in files:
         if not file.payload:
             continue
-        try:
-            origin = _read_header(json_of_map(file.payload)).file
-        except InvalidTaskError:
+        if (origin := origin_of(file.name, file.payload)) is None:
             refused.append(file.name)
             continue
-        if not (isinstance(origin, str) and 0 < len(origin) <= LONGEST_NAME):
-            origin = file.name.removesuffix(".map")
-        maps[file.name] = MapFile(file.name, origin, file.payload)
+        namesake = maps.get(file.name)
+        differs = namesake and (namesake.is_ambiguous or namesake.content != file.payload)
+        maps[file.name] = MapFile(file.name, origin, file.payload, bool(file.ambiguous or differs))
     return list(maps.values()), refused
+
+
+def origin_of(name: str, content: bytes) -> str | None:
+    """The script that a map is for, or None if the content is not a JSON object."""
+    try:
+        origin = _read_header(json_of_map(content)).file
+    except InvalidTaskError:
+        return None
+    is_valid = isinstance(origin, str) and 0 < len(origin) <= LONGEST_NAME
+    return origin if is_valid else name.removesuffix(".map")
 
 
 def read_commits(commits: Any) -> list[Document]:

@@ -20,6 +20,8 @@ CHUNK_SIZE = 2**19  # a request then fits the 1 MB that nginx allows by default
 MAX_BUNDLE_SIZE = 2**28
 MAX_CHUNKS_PER_TOKEN = 2048
 
+_LONGEST_ASSEMBLY = timedelta(minutes=5)
+
 Checksum = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{40}$", max_length=40)]
 Checksums = Annotated[list[Checksum], msgspec.Meta(max_length=MAX_BUNDLE_SIZE // CHUNK_SIZE)]
 
@@ -90,17 +92,19 @@ class Assembly:
 
     def __init__(self, db: Mongo, task: AddBundle) -> None:
         self._rows = primary_events_database(db)[ASSEMBLIES]
-        self._key = {"_id": task.id}
+        self._key: Document = {"_id": task.id}
         self._project_id = task.project_id
 
     async def read(self) -> Document | None:
-        """`{isDone, error}`, or None if the task has not been queued."""
-        return await self._rows.find_one(self._key)
+        """`{isDone, error}`, or None if the task should be queued, perhaps again."""
+        recent = {"touchedAt": {"$gt": datetime.now(UTC) - _LONGEST_ASSEMBLY}}
+        return await self._rows.find_one(self._key | {"$or": [{"isDone": True}, recent]})
 
     async def mark_queued(self) -> None:
         # The worker may have finished already.
         row = self._row(is_done=False, error=None)
-        await self._rows.update_one(self._key, {"$setOnInsert": row}, upsert=True)
+        update = {"$set": {"touchedAt": row.pop("touchedAt")}, "$setOnInsert": row}
+        await self._rows.update_one(self._key, update, upsert=True)
 
     async def finish(self, error: str | None) -> None:
         await self._rows.replace_one(self._key, self._row(is_done=True, error=error), upsert=True)

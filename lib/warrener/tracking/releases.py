@@ -13,6 +13,8 @@ from warrener.tracking.cleanup import objects_in
 from warrener.tracking.storage import EVENTS_DATABASE, RELEASES
 
 LONGEST_NAME = 1024  # of a release, a map or a script
+MAX_COMMITS_SIZE = 4 * 2**20  # they share a document with the list of maps
+AMBIGUOUS = "ambiguous"  # marks a listed map whose name a different map was also uploaded under
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=LONGEST_NAME)]
 

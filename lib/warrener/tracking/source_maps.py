@@ -69,6 +69,11 @@ class ProjectMaps:
         if not (await self._rows.update_one({"_id": id}, {"$set": checksum})).matched_count:
             await delete_maps(self._db, [id])  # the project was deleted meanwhile
 
+    async def is_ambiguous(self, key: MapKey) -> bool:
+        """Whether different maps are stored for the key's release and script."""
+        place = {"release": key.release, "dist": key.dist, "script": key.script}
+        return len(await self._rows.distinct("checksum", self._own | _WHOLE | place)) > 1
+
     async def with_debug_ids(self, debug_ids: Sequence[str]) -> dict[str, ObjectId]:
         """The file of each debug id that has a map. Of several, the last one uploaded counts."""
         rows = await self._use({"debugId": {"$in": debug_ids}})

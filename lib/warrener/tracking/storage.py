@@ -59,7 +59,7 @@ HAWK_INDEXES = {
 OWN_INDEXES = {
     SOURCE_MAPS: [
         IndexModel(["projectId", "debugId", "release", "script"], name="projectAndDebugId"),
-        IndexModel(["projectId", "release"], name="projectAndRelease"),
+        IndexModel(["projectId", "release", "script"], name="projectAndRelease"),
     ],
     MAP_NAMES: [IndexModel("projectId", name="projectId")],
     CHUNKS: [_EXPIRING, IndexModel("owner", name="owner")],

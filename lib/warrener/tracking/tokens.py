@@ -9,6 +9,8 @@ import msgspec
 from warrener.env import Env
 
 DEFAULT_COLLECTOR_URL = "http://127.0.0.1:3000"
+NEEDS_UPLOADER = "uploadsNeedUploaderToken"
+"""With this field set, a project refuses uploads under its own token, which is public."""
 
 _LONGEST_TOKEN = 1024
 

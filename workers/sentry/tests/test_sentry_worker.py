@@ -109,3 +109,23 @@ async def test_a_resend_counts_once(mongo_url):
             await send(sdk, sdk, event_id.replace("-", "").upper(), "2026-01-02T00:00:09Z")
             await send(f"after {sdk}", sdk, None, None)
         assert [group["totalCount"] async for group in events.find()] == [1, 1, 1, 1]
+
+
+async def test_an_event_that_a_map_could_serve_goes_to_the_javascript_worker():
+    def event(file, **more):
+        frames = [{"filename": file, "lineno": 1, "colno": 2}]
+        return {"exception": [{"type": "E", "stacktrace": {"frames": frames}}], **more}
+
+    image = {"type": "sourcemap", "code_file": "/app", "debug_id": EVENT_ID}
+    async with Harness() as harness, SentryWorker(harness.env):
+        for sent, queue, debug_id in [
+            (event("/app", debug_meta={"images": [image]}), "errors/javascript", EVENT_ID),
+            (event("/app", release="1", platform="node"), "errors/javascript", None),
+            (event("/app.mjs?v=1", release="1"), "errors/javascript", None),
+            (event("/app.js", platform="node"), "errors/default", None),
+            (event("/App.cs", release="1", platform="csharp"), "errors/default", None),
+        ]:
+            await harness.send(QUEUE, received(envelope_of(sent)))
+            forwarded = await harness.take_json(queue)
+            assert forwarded["catcherType"] == "errors/default"
+            assert forwarded["payload"]["backtrace"][0].get("debugId") == debug_id

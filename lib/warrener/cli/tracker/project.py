@@ -79,6 +79,21 @@ def list_(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def uploads(
+    hawk_token: Annotated[
+        bool, typer.Option(help="Accept the project's own token too. Its DSN gives that away.")
+    ],
+    project: ProjectName = None,
+) -> None:
+    """Choose whether source maps need an uploader token."""
+    from warrener.tracking.admin.projects import set_needs_uploader
+
+    with_project(project, lambda db, chosen: set_needs_uploader(db, chosen, not hawk_token))
+    also = " or the project's own" if hawk_token else ""
+    typer.echo(f"Uploads need an uploader token{also}.")
+
+
+@app.command()
 def limit(
     events: Annotated[int, typer.Argument(min=0, max=2**31 - 1, help="0 removes the limit.")],
     per: Period = Period.minute,

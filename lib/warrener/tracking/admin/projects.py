@@ -11,7 +11,7 @@ from warrener.db import Document, Mongo
 from warrener.tracking.projects import Project, projects_collection
 from warrener.tracking.rates import RATE_FIELD, Rate
 from warrener.tracking.storage import EVENTS_DATABASE, ProjectCollections, ensure_indexes
-from warrener.tracking.tokens import new_token
+from warrener.tracking.tokens import NEEDS_UPLOADER, new_token
 
 MAX_NAME_LENGTH = 100
 
@@ -35,6 +35,7 @@ async def create_project(db: Mongo, name: str, workspace_id: str | None = None) 
         "name": name,
         "token": token,
         "integrationId": integration_id,
+        NEEDS_UPLOADER: True,
         "notifications": [],
         "eventGroupingPatterns": [],
     }
@@ -83,6 +84,12 @@ async def choose_project(db: Mongo, name_or_id: str | None) -> Project:
         ids = ", ".join(project.id for project in found)
         raise WarrenerError(f"several projects are named {name_or_id!r}; use an id: {ids}")
     raise WarrenerError(f"no project is named {name_or_id!r}. There are: {_names(projects)}")
+
+
+async def set_needs_uploader(db: Mongo, project: Project, needed: bool) -> None:
+    """Choose whether uploads need an uploader token, or may use the project's own."""
+    change = {"$set": {NEEDS_UPLOADER: needed}}
+    await projects_collection(db).update_one({"_id": project.document["_id"]}, change)
 
 
 async def set_rate(db: Mongo, project: Project, rate: Rate | None) -> None:

@@ -1,8 +1,7 @@
-"""Hawk's endpoints: an event over HTTP, events over a WebSocket, and a release."""
+"""Hawk's endpoints: an event over HTTP, and events over a WebSocket."""
 
 import asyncio
 import time
-from collections.abc import Awaitable
 from typing import Annotated
 
 import msgspec
@@ -11,16 +10,14 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from warrener import InvalidTaskError
 from warrener.protocol import payloads
 from warrener.tracking.collector.bodies import check_size, read_body
+from warrener.tracking.collector.connections import connection_of
+from warrener.tracking.collector.memory import Reservation
 from warrener.tracking.collector.publisher import DEFAULT_QUEUE, Publisher
 from warrener.tracking.collector.refusals import Malformed, Refusal
-from warrener.tracking.collector.releases import read_release
-from warrener.tracking.collector.replies import refuse, reply, reply_body
+from warrener.tracking.collector.replies import OK, answer_hawk, reply_body
 from warrener.tracking.events import Event
 from warrener.tracking.tokens import key_of
 
-RELEASE_QUEUE = "release"
-
-_OK = reply_body(200, "OK")
 _NULL = msgspec.Raw(b"null")
 _PING_EVERY = 45  # seconds; under the minute after which proxies drop a quiet connection
 
@@ -41,15 +38,15 @@ class HawkEndpoints:
         self._sockets: dict[web.WebSocketResponse, asyncio.Lock] = {}
 
     async def event(self, request: web.Request) -> web.Response:
-        return await _answer(self._accept_posted_event(request))
-
-    async def release(self, request: web.Request) -> web.Response:
-        return await _answer(self._accept_release(request))
+        return await answer_hawk(self._accept_posted_event(request))
 
     async def socket(self, request: web.Request) -> web.WebSocketResponse:
         """One reply per frame, in order. A frame far past the limit closes the connection."""
         socket = web.WebSocketResponse(
-            max_msg_size=2 * self._settings.event_size, heartbeat=_PING_EVERY, timeout=1
+            max_msg_size=2 * self._settings.event_size,
+            heartbeat=_PING_EVERY,
+            timeout=1,
+            compress=False,  # aiohttp would unpack frames before we could count them
         )
         await socket.prepare(request)
         busy = self._sockets[socket] = asyncio.Lock()
@@ -59,6 +56,10 @@ class HawkEndpoints:
                     if frame.type in (WSMsgType.TEXT, WSMsgType.BINARY) and not socket.closed:
                         body = frame.data.encode() if frame.type is WSMsgType.TEXT else frame.data
                         await socket.send_frame(await self._reply_to_frame(body), WSMsgType.TEXT)
+                        if connection := connection_of(request):
+                            connection.answered(len(body))
+                        del body
+                del frame  # an idle socket must not keep its last one
         except ConnectionError:
             pass  # the page was closed before its reply
         finally:
@@ -77,13 +78,18 @@ class HawkEndpoints:
     async def _reply_to_frame(self, body: bytes) -> bytes:
         try:
             check_size(len(body), self._settings.event_size)
-            await self._accept_event(body)
+            with Reservation(self._publisher.memory) as reservation:
+                await reservation.hold(len(body))
+                await self._accept_event(body)
         except Refusal as refusal:
             return reply_body(refusal.hawk_status, str(refusal))
-        return _OK
+        return OK
 
     async def _accept_posted_event(self, request: web.Request) -> None:
-        await self._accept_event(await read_body(request, self._settings.event_size))
+        with Reservation(self._publisher.memory) as reservation:
+            await self._accept_event(
+                await read_body(request, self._settings.event_size, reservation)
+            )
 
     async def _accept_event(self, body: bytes) -> None:
         try:
@@ -96,23 +102,4 @@ class HawkEndpoints:
         kind = message.catcher_type
         queue = kind if kind in self._settings.dedicated_queues else DEFAULT_QUEUE
         event = Event(project.project_id, kind, message.payload, int(time.time()))
-        await self._publisher.accept_event(project, queue, event, len(body))
-
-    async def _accept_release(self, request: web.Request) -> None:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise Malformed("Provide the header Authorization: Bearer <token>")
-        project = await self._publisher.projects.find(key_of(token.strip()))
-        self._publisher.quotas.check_not_blocked(project)
-        body = await read_body(request, self._settings.release_size)
-        release = await read_release(request, body)
-        task = {"projectId": project.project_id, "type": "add-release", "payload": release}
-        await self._publisher.publish(RELEASE_QUEUE, task, len(body))
-
-
-async def _answer(accepting: Awaitable[None]) -> web.Response:
-    try:
-        await accepting
-    except Refusal as refusal:
-        return refuse(refusal, refusal.hawk_status)
-    return reply(_OK)
+        await self._publisher.accept_event(project, queue, event)

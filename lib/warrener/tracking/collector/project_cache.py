@@ -13,7 +13,7 @@ from warrener.db import Database, Document
 from warrener.tracking.collector.health import ServerHealth
 from warrener.tracking.collector.refusals import Unavailable, UnknownToken
 from warrener.tracking.rates import RATE_FIELD, Rate
-from warrener.tracking.tokens import key_of
+from warrener.tracking.tokens import NEEDS_UPLOADER, key_of
 
 _RELOAD_EVERY = 5  # seconds
 _MIN_PAUSE = 0.1
@@ -26,6 +26,7 @@ _LONGEST_KEY = 256
 class CachedProject(NamedTuple):
     project_id: str
     rate: Rate | None
+    needs_uploader: bool = False
 
 
 class ProjectCache:
@@ -80,7 +81,7 @@ class ProjectCache:
         try:
             async with asyncio.timeout(_RELOAD_TIMEOUT):
                 projects, workspaces, plans = await asyncio.gather(
-                    self._read("projects", "token", "workspaceId"),
+                    self._read("projects", "token", "workspaceId", NEEDS_UPLOADER),
                     self._read("workspaces", "tariffPlanId"),
                     self._read("plans"),
                 )
@@ -92,7 +93,7 @@ class ProjectCache:
                 workspace = workspaces.get(str(project.get("workspaceId")), {})
                 plan = plans.get(str(workspace.get("tariffPlanId")), {})
                 rate = Rate.of(project) or Rate.of(workspace) or Rate.of(plan)
-                self._by_key[key] = CachedProject(id, rate)
+                self._by_key[key] = CachedProject(id, rate, bool(project.get(NEEDS_UPLOADER)))
         self.loaded = True
         self.health.mark_up()
 

@@ -7,6 +7,7 @@ from warrener import BrokerError, Client, InvalidTaskError, WarrenerError
 from warrener.env import Env
 from warrener.errors import TooLargeError
 from warrener.tracking.collector.health import ServerHealth
+from warrener.tracking.collector.memory import MemoryBudget
 from warrener.tracking.collector.project_cache import CachedProject, ProjectCache
 from warrener.tracking.collector.quotas import Quotas
 from warrener.tracking.collector.refusals import Malformed, TooLarge, Unavailable
@@ -14,8 +15,8 @@ from warrener.tracking.collector.settings import CollectorSettings
 from warrener.transports import open_transport
 
 DEFAULT_QUEUE = "errors/default"
+RELEASE_QUEUE = "release"
 
-_MAX_UNCONFIRMED = 256 * 2**20  # bytes
 _PROBE_EVERY = 2  # seconds
 
 
@@ -24,27 +25,26 @@ class Publisher:
         self.settings = CollectorSettings.read(env)
         self.projects = projects
         self.quotas = quotas
+        self.memory = MemoryBudget()
         self.health = ServerHealth("The broker", "events are refused with 503")
         self._client = Client(env=env, timeout=self.settings.confirm_timeout)
         self._probe_transport = open_transport(env)
         self._unconfirmed = 0
 
-    async def accept_event(self, project: CachedProject, queue: str, task: Any, size: int) -> None:
+    async def accept_event(self, project: CachedProject, queue: str, task: Any) -> None:
         """Publish an event if the project's quota allows. A failed publish does not use quota."""
         if (window := self.quotas.check(project)) is None:
-            return await self.publish(queue, task, size)
+            return await self.publish(queue, task)
         window.unsynced += 1
         try:
-            await self.publish(queue, task, size)
+            await self.publish(queue, task)
         except BaseException:
             window.unsynced -= 1
             raise
 
-    async def publish(self, queue: str, task: Any, size: int) -> None:
-        """Return once the broker has confirmed the task. `size` is that of the request's body."""
-        if self._unconfirmed > _MAX_UNCONFIRMED:
-            raise Unavailable("Too much is waiting for the broker")
-        self._unconfirmed += size
+    async def publish(self, queue: str, task: Any) -> None:
+        """Return once the broker has confirmed the task."""
+        self._unconfirmed += 1
         try:
             await self._client.submit(queue, task)
         except InvalidTaskError as error:
@@ -55,7 +55,7 @@ class Publisher:
             self.health.mark_down(error)
             raise Unavailable("The broker did not confirm the event") from None
         finally:
-            self._unconfirmed -= size
+            self._unconfirmed -= 1
         self.health.mark_up()
 
     async def probe(self) -> None:

@@ -15,6 +15,7 @@ from redis.exceptions import RedisError
 from warrener.tracking.collector.health import ServerHealth
 from warrener.tracking.collector.project_cache import CachedProject
 from warrener.tracking.collector.refusals import OverQuota
+from warrener.tracking.rates import Rate
 
 BLOCKED_SET = "DisabledProjectsSet"  # Hawk's limiter keeps it
 
@@ -40,23 +41,23 @@ class Quotas:
         self.health = ServerHealth("Redis", "blocks stay as they are, and rates are counted here")
         self._redis = redis
         self._blocked: set[str] = set()
-        self._windows: dict[CachedProject, RateWindow] = {}
+        self._windows: dict[tuple[str, Rate], RateWindow] = {}
 
-    def check_not_blocked(self, project: CachedProject) -> None:
-        if project.project_id in self._blocked:
+    def check_not_blocked(self, project_id: str) -> None:
+        if project_id in self._blocked:
             raise OverQuota("Project has exceeded the events limit", _BLOCKED_FOR)
 
     def check(self, project: CachedProject) -> RateWindow | None:
         """Raise `OverQuota`, or return the window that counts events, if there is a rate."""
-        self.check_not_blocked(project)
+        self.check_not_blocked(project.project_id)
         if project.rate is None:
             return None
         now, (events, seconds) = time.time(), project.rate
-        window = self._windows.get(project)
+        window = self._windows.get((project.project_id, project.rate))
         if window is None or window.ends <= now:
             ends = (int(now) // seconds + 1) * seconds
             key = f"warrener:rate:{project.project_id}:{ends}"
-            window = self._windows[project] = RateWindow(key, ends)
+            window = self._windows[project.project_id, project.rate] = RateWindow(key, ends)
         if window.synced + window.unsynced >= events:
             raise OverQuota("Rate limit exceeded", math.ceil(window.ends - now))
         return window
@@ -68,7 +69,7 @@ class Quotas:
 
     async def sync(self) -> None:
         now = time.time()
-        self._windows = {project: w for project, w in self._windows.items() if w.ends > now}
+        self._windows = {key: w for key, w in self._windows.items() if w.ends > now}
         counts = [(window, window.unsynced) for window in self._windows.values()]
         pipeline = self._redis.pipeline(transaction=False)
         for window, count in counts:

@@ -22,6 +22,18 @@ class UnknownToken(Refusal):
     sentry_status = 401
 
 
+class Forbidden(Refusal):
+    hawk_status = sentry_status = 403
+
+
+class NotFound(Refusal):
+    hawk_status = sentry_status = 404
+
+
+class Conflict(Refusal):
+    hawk_status = sentry_status = 409
+
+
 class TooLarge(Refusal):
     sentry_status = 413
 

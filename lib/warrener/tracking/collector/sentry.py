@@ -1,19 +1,17 @@
 """Sentry's endpoints. Both queue an envelope, which the `sentry` worker takes apart."""
 
-import base64
+import codecs
 import re
 import time
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from warrener import InvalidTaskError
-from warrener.protocol import payloads
-from warrener.tracking.collector.bodies import decompress, read_body
+from warrener.tracking.collector.bodies import read_body
+from warrener.tracking.collector.memory import Reservation
 from warrener.tracking.collector.project_cache import CachedProject
 from warrener.tracking.collector.publisher import Publisher
 from warrener.tracking.collector.refusals import Malformed, OverQuota, Refusal, UnknownToken
@@ -26,21 +24,27 @@ _KEY_IN_HEADER = re.compile(r"sentry_key\s*=\s*([\w-]+)")
 _KEY_IN_DSN = re.compile(r"https?://([\w-]+)[:@]")
 _EVENT_ID = re.compile(r"[0-9a-fA-F-]{32,36}")
 _EVENT_ITEM = re.compile(rb'"type"\s*:\s*"event"')
+_LONGEST_VALUE = 2048
+_ABSENT = msgspec.Raw(b"null")
 
 
 class _Header(msgspec.Struct):
-    """What we read of an envelope's first line, or of a stored event."""
+    """What we read of an envelope's first line, or of a stored event.
 
-    event_id: Any = None
-    dsn: Any = None
+    The values stay unparsed, since a parsed list can take thirty times the memory of its text.
+    """
+
+    event_id: msgspec.Raw = _ABSENT
+    dsn: msgspec.Raw = _ABSENT
 
     @property
     def id(self) -> str | None:
-        valid = isinstance(self.event_id, str) and _EVENT_ID.fullmatch(self.event_id)
-        return str(self.event_id) if valid else None
+        id = _short_text(self.event_id)
+        return id if _EVENT_ID.fullmatch(id) else None
 
 
-_decode_header = payloads.Decoder[_Header](_Header)
+_decode_header = msgspec.json.Decoder(_Header).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 Unpack = Callable[[bytes], tuple[_Header, bytes]]
 
@@ -54,29 +58,34 @@ class SentryEndpoints:
         return await self._answer(request, _open_envelope)
 
     async def store(self, request: web.Request) -> web.Response:
-        return await self._answer(request, self._wrap_event)
+        return await self._answer(request, _wrap_event)
 
     async def _answer(self, request: web.Request, unpack: Unpack) -> web.Response:
         try:
-            id = await self._accept(request, unpack)
+            with Reservation(self._publisher.memory) as reservation:
+                id = await self._accept(request, unpack, reservation)
         except Refusal as refusal:
             return _refuse(refusal)
         return reply(msgspec.json.encode({"id": id} if id else {}))
 
-    async def _accept(self, request: web.Request, unpack: Unpack) -> str | None:
+    async def _accept(
+        self, request: web.Request, unpack: Unpack, reservation: Reservation
+    ) -> str | None:
         # Check a key in the URL or headers first, so that a refused body is never read.
         key = _key_of(request)
         project = await self._admit(key) if key else None
-        header, envelope = unpack(await read_body(request, self._limit))
+        header, envelope = unpack(
+            await read_body(request, self._limit, reservation, raven=unpack is _wrap_event)
+        )
         if project is None:  # a tunnel forwards the bare envelope, with the DSN inside it
-            if not (found := _KEY_IN_DSN.match(str(header.dsn))):
+            if not (found := _KEY_IN_DSN.match(_short_text(header.dsn))):
                 raise UnknownToken("Provide sentry_key in the query or in X-Sentry-Auth")
             project = await self._admit(found[1])
         # Most envelopes hold only sessions or traces, which must not use up the rate for errors.
         if _EVENT_ITEM.search(envelope):
             payload = {"envelope": envelope}
             event = Event(project.project_id, SENTRY_QUEUE, payload, int(time.time()))
-            await self._publisher.accept_event(project, SENTRY_QUEUE, event, len(envelope))
+            await self._publisher.accept_event(project, SENTRY_QUEUE, event)
         return header.id
 
     async def _admit(self, key: str) -> CachedProject:
@@ -84,22 +93,18 @@ class SentryEndpoints:
         self._publisher.quotas.check(project)
         return project
 
-    def _wrap_event(self, event: bytes) -> tuple[_Header, bytes]:
-        if event.startswith(b"eJ"):  # Raven clients send base64 of zlib, without any header
-            try:
-                event = decompress(base64.b64decode(event), "deflate", self._limit)
-            except ValueError:
-                raise Malformed("The event is neither JSON nor base64") from None
-        header = _read_header(event, "The event")
-        header.event_id = header.id or uuid.uuid4().hex
-        # Hawk's own worker needs the event on one line, and `sent_at` in the header.
-        event = payloads.repair_json(event).replace(b"\n", b" ")
-        lines = (
-            msgspec.json.encode({"event_id": header.id, "sent_at": datetime.now(UTC)}),
-            msgspec.json.encode({"type": "event", "length": len(event)}),
-            event,
-        )
-        return header, b"\n".join(lines)
+
+def _wrap_event(event: bytes) -> tuple[_Header, bytes]:
+    header = _read_header(event, "The event")
+    header.event_id = msgspec.Raw(msgspec.json.encode(header.id or uuid.uuid4().hex))
+    # Hawk's own worker needs the event on one line, and `sent_at` in the header.
+    event = event.removeprefix(codecs.BOM_UTF8).replace(b"\n", b" ")
+    lines = (
+        msgspec.json.encode({"event_id": header.id, "sent_at": datetime.now(UTC)}),
+        msgspec.json.encode({"type": "event", "length": len(event)}),
+        event,
+    )
+    return header, b"\n".join(lines)
 
 
 def _key_of(request: web.Request) -> str | None:
@@ -116,9 +121,17 @@ def _open_envelope(envelope: bytes) -> tuple[_Header, bytes]:
 
 def _read_header(text: bytes, what: str) -> _Header:
     try:
-        return _decode_header(text)
-    except InvalidTaskError:
+        return _decode_header(text.removeprefix(codecs.BOM_UTF8))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         raise Malformed(f"{what} must be a JSON object") from None
+
+
+def _short_text(value: msgspec.Raw) -> str:
+    """A JSON string's text, or "" for a long string or any other value."""
+    try:
+        return _decode_text(value) if len(value) <= _LONGEST_VALUE else ""
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ""
 
 
 def _refuse(refusal: Refusal) -> web.Response:

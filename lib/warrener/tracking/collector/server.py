@@ -5,7 +5,7 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
@@ -20,16 +20,17 @@ from warrener.db import Mongo
 from warrener.env import Env
 from warrener.log import configure_logging, get_logger
 from warrener.stores.redis import open_redis
+from warrener.tracking.collector.connections import READ_SIZE, Connections, count_as_answered
 from warrener.tracking.collector.hawk import HawkEndpoints
 from warrener.tracking.collector.project_cache import ProjectCache
 from warrener.tracking.collector.publisher import Publisher
 from warrener.tracking.collector.quotas import Quotas
 from warrener.tracking.collector.refusals import Unavailable
-from warrener.tracking.collector.replies import preflight, reply
+from warrener.tracking.collector.releases import ReleaseEndpoint
+from warrener.tracking.collector.replies import Handler, preflight, reply
 from warrener.tracking.collector.sentry import SentryEndpoints
+from warrener.tracking.collector.sentry_api import SentryApi
 from warrener.tracking.storage import ACCOUNTS_DATABASE
-
-Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 _DRAIN_TIMEOUT = 20  # seconds
 _REDIS_TIMEOUT = 1
@@ -52,25 +53,26 @@ async def collecting(env: Env, host: str, port: int) -> AsyncIterator[str]:
     """Run a collector and yield its URL. Port 0 picks a free one. Other servers may be down."""
     server_logger = logging.getLogger("warrener.collector")
     server_logger.addFilter(_is_server_error)
-    async with _publisher(env) as publisher:
+    async with Mongo(env) as db, _publisher(env, db) as publisher:
         hawk, requests = HawkEndpoints(publisher), _InFlight()
         runner = web.AppRunner(
-            _application(publisher, hawk, requests),
+            _application(publisher, db, hawk, requests),
             access_log=None,  # a URL may hold a key
             logger=server_logger,
             auto_decompress=False,  # aiohttp would go on unpacking a body that we have refused
+            read_bufsize=READ_SIZE,
             shutdown_timeout=1,
         )
         await runner.setup()
         try:
-            site = await _listen(runner, host, port)
-            url = str(URL.build(scheme="http", host=host, port=runner.addresses[0][1]))
+            server = await _listen(runner, host, port)
+            url = str(URL.build(scheme="http", host=host, port=server.sockets[0].getsockname()[1]))
             get_logger().info("the collector is listening", url=url)
             try:
                 yield url
             finally:
                 # aiohttp's own shutdown stops reading, which would cut off uploads.
-                await site.stop()
+                server.close()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_DRAIN_TIMEOUT):
                         await asyncio.gather(requests.drain(), hawk.close_sockets())
@@ -79,9 +81,8 @@ async def collecting(env: Env, host: str, port: int) -> AsyncIterator[str]:
 
 
 @asynccontextmanager
-async def _publisher(env: Env) -> AsyncIterator[Publisher]:
+async def _publisher(env: Env, db: Mongo) -> AsyncIterator[Publisher]:
     async with AsyncExitStack() as stack:
-        db = await stack.enter_async_context(Mongo(env))
         redis = open_redis(env)
         stack.push_async_callback(redis.aclose)
         projects, quotas = ProjectCache(db.database(ACCOUNTS_DATABASE)), Quotas(redis)
@@ -135,18 +136,22 @@ class _InFlight:
             await self._drained.wait()
 
 
-def _application(publisher: Publisher, hawk: HawkEndpoints, requests: _InFlight) -> web.Application:
+def _application(
+    publisher: Publisher, db: Mongo, hawk: HawkEndpoints, requests: _InFlight
+) -> web.Application:
     sentry = SentryEndpoints(publisher)
-    app = web.Application()
+    app = web.Application(middlewares=[count_as_answered])
     for path, handler in {
         "/": hawk.event,
-        "/release": hawk.release,
+        "/release": ReleaseEndpoint(publisher, db).post,
         "/api/{project:[0-9]+}/envelope{slash:/?}": sentry.envelope,
         "/api/{project:[0-9]+}/store{slash:/?}": sentry.store,
     }.items():
         resource = app.router.add_resource(path)
         resource.add_route("POST", requests.counted(handler))
         resource.add_route("OPTIONS", preflight)
+    for method, path, endpoint in SentryApi(publisher, db).routes():
+        app.router.add_route(method, path, requests.counted(endpoint))
     app.router.add_get("/ws", hawk.socket)
     app.router.add_get("/health", partial(_health, publisher))
     return app
@@ -163,16 +168,16 @@ async def _health(publisher: Publisher, _request: web.Request) -> web.Response:
     return reply(msgspec.json.encode(statuses), 200 if accepting else 503)
 
 
-async def _listen(runner: web.AppRunner, host: str, port: int) -> web.TCPSite:
-    site = web.TCPSite(runner, host, port, backlog=1024)
+async def _listen(runner: web.AppRunner, host: str, port: int) -> asyncio.Server:
+    assert runner.server is not None
+    connections = Connections(runner.server)
     try:
-        await site.start()
+        return await asyncio.get_running_loop().create_server(connections, host, port, backlog=1024)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise WarrenerError(
             f"the collector cannot listen on {host}:{port}: {reason}. Change --host or --port."
         ) from None
-    return site
 
 
 def _is_server_error(record: logging.LogRecord) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from warrener.env import Env
+from warrener.tracking.tokens import collector_url
 
 # In base64 this much still fits the 16 MiB that RabbitMQ 4 allows a message by default.
 _LARGEST_BODY = 12_000_000
@@ -20,6 +21,7 @@ class CollectorSettings:
     dedicated_queues: frozenset[str]
     """The catcher types that have a worker of their own."""
     confirm_timeout: float
+    public_url: str | None
 
     @classmethod
     def read(cls, env: Env) -> Self:
@@ -33,4 +35,5 @@ class CollectorSettings:
             release_size=min(release_size, body_size),
             dedicated_queues=frozenset(f"errors/{name}" for name in names),
             confirm_timeout=env.number("COLLECTOR_CONFIRM_TIMEOUT", 5, minimum=0.1),
+            public_url=collector_url(env) if env.get("COLLECTOR_URL") else None,
         )
