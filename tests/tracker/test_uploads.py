@@ -173,6 +173,13 @@ async def test_maps_that_curl_gives_one_name_are_refused_and_never_misapplied(up
     assert sources == ["shop.js", "admin.js", None, "admin.js"]
 
 
+async def test_a_map_named_with_a_folder_serves_only_that_folder(uploader, workers):
+    await uploader.curl(("web/dist/shop/index.js.map", map_to("shop.js")))
+    await uploader.lists(originFileName="shop/index.js")
+    sources = [await uploader.source_of(f"/js/{name}/index.js") for name in ("shop", "admin")]
+    assert sources == ["shop.js", None]
+
+
 async def test_a_debug_id_comes_first_and_then_the_release_dist_and_path(uploader, workers):
     for source, debug_id, url in (("one", ONE, "~/a.js"), ("two", TWO, "~/b.js")):
         assert not await uploader.upload(zipped((url, map_to(source), debug_id)), version="1.0")

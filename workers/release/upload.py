@@ -1,5 +1,6 @@
 """The message that announces a release, and what is read from it."""
 
+import re
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Annotated, Any, Literal
@@ -13,6 +14,8 @@ from warrener.tracking.events import HexId
 from warrener.tracking.releases import LONGEST_NAME, MAX_COMMITS_SIZE, Name, json_of_map
 
 MAX_FILES = 2000
+
+_OUTPUT_FOLDER = re.compile(r"^(?:.*/)?(?:dist|build|out|public)/")  # no part of a script's URL
 
 
 class File(msgspec.Struct):
@@ -78,8 +81,11 @@ def origin_of(name: str, content: bytes) -> str | None:
         origin = _read_header(json_of_map(content)).file
     except InvalidTaskError:
         return None
-    is_valid = isinstance(origin, str) and 0 < len(origin) <= LONGEST_NAME
-    return origin if is_valid else name.removesuffix(".map")
+    if not (isinstance(origin, str) and 0 < len(origin) <= LONGEST_NAME):
+        return name.removesuffix(".map")
+    # `file` seldom has a folder, and a bare `index.js` would also fit other folders' scripts.
+    folder = _OUTPUT_FOLDER.sub("", name[: name.rfind("/") + 1])
+    return origin if "/" in origin else folder + origin
 
 
 def read_commits(commits: Any) -> list[Document]:

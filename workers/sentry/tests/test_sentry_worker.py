@@ -75,7 +75,7 @@ async def test_every_sample_reaches_the_grouper_or_holds_no_event(mongo_url):
     folder = SAMPLES / "sentry"
     envelopes = [path.read_bytes() for path in folder.glob("envelopes/*/*")]
     envelopes += [envelope_of(json.loads(path.read_bytes())) for path in folder.glob("events/*/*")]
-    async with Harness(MONGO_URL=mongo_url) as harness:
+    async with Harness(MONGO_URL=mongo_url, SOURCE_MAP_WAIT="0") as harness:  # none has a map
         async with (
             SentryWorker(harness.env),
             DefaultWorker(harness.env),
