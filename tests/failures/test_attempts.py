@@ -6,7 +6,8 @@ import signal
 import psutil
 import pytest
 
-from tests.failures.scene import TYPE
+from tests.failures.scene import TYPE, Scene
+from tests.support.rabbitmq import RabbitMQ
 from tests.support.waiting import eventually
 
 WORKER = """
@@ -181,6 +182,50 @@ async def test_a_worker_restarts_itself_to_end_an_attempt(scene, kind, do, optio
     assert_attempts_do_not_overlap(scene)
     assert len({each["pid"] for each in scene.events("setup")}) == 1
     assert worker.stop() == 0
+
+
+async def test_a_keys_next_task_waits_for_an_attempt_that_will_not_end(scene, mongo_url):
+    scene.fleet.add_worker("jobs", WORKER + "Jobs.order_by = 'amount'")
+    await scene.send([1], "sleep")
+    await scene.send([2])
+    scene.start(KIND="thread", MONGO_URL=mongo_url, SIMULTANEOUS_TASKS=2, ATTEMPTS=1)
+
+    await scene.until_done([2], timeout=90)
+
+    events = [(each["event"], each["n"]) for each in scene.events(None)]
+    setup = ("setup", None)
+    assert events[:5] == [setup, ("began", 1), ("failed", 1), setup, ("began", 2)]
+
+
+@pytest.mark.slow
+async def test_dev_restarts_itself_with_its_servers(scene):
+    dev = scene.fleet.start("dev", "--dashboard-port", "0", KIND="thread", ATTEMPTS=1)
+    dev.wait_for("consuming", 120)
+
+    for job in ('{"n": 1, "do": "sleep"}', '{"n": 2, "do": "nothing"}'):
+        scene.fleet.command("send", TYPE, job, REGISTRY_URL=None)
+        await eventually(lambda: len(scene.events("setup")) == 2, 120)
+
+    await scene.until_done([2])
+    assert len(scene.events("began", 1)) == 1
+    assert dev.stop() == 0
+
+
+@pytest.mark.slow
+async def test_a_task_that_outlasts_the_brokers_timeout_is_stashed_with_the_cure(fleet):
+    with RabbitMQ("consumer_timeout = 1500") as rabbit:
+        rabbit.ctl("eval", "application:set_env(rabbit, channel_tick_interval, 300).")
+        scene = Scene(fleet, rabbit.url)
+        await scene.send([1], "wait", amount=3600)
+        scene.start(SIMULTANEOUS_TASKS=2)
+
+        [stashed] = await scene.stashed(1, timeout=120)
+
+    assert stashed.headers["warrener-reason"] == (
+        "it runs for so long that the broker keeps taking it back; "
+        "raise the broker's consumer_timeout, or split the task"
+    )
+    assert len(scene.events("began")) <= 6
 
 
 async def test_later_tasks_run_however_many_hang(scene):

@@ -129,6 +129,8 @@ class Dispatcher:
         now = monotonic()
         for call in [call for call in self.calls if call.deadline and call.deadline <= now]:
             self._cancel(call, self._outcomes_at_time_limit(call))
+        for call in [call for call in self.calls if call.deliveries[0].timed_out]:
+            self._cancel(call, [Release()] * len(call.deliveries))  # It is being delivered again.
         self._changed.notify()  # The broker may have stalled, or the stop been forced.
 
     def _free_slots(self) -> int:

@@ -33,6 +33,11 @@ class Delivery(ABC):
         """True if its consumer is known to have been subscribed ever since it was delivered."""
         return self.held
 
+    @property
+    def timed_out(self) -> bool:
+        """True if the broker took it back because it, or one held with it, took too long."""
+        return False
+
     @abstractmethod
     async def ack(self) -> None:
         """Remove the message from its queue, if it is still held. The ack may be buffered."""

@@ -37,11 +37,20 @@ _CHECK_EVERY = 20  # seconds; finds suspects that another process left
 _CHECK_SOON = 1  # seconds; finds our own, which a lost connection may have sent back
 _SHORTEST_BROKER_TIMEOUT = 300  # seconds
 
+_CURE = "raise the broker's consumer_timeout, or split the task"
+_TIMED_OUT = f"it runs for so long that the broker keeps taking it back; {_CURE}"
+_CRASHED = (
+    f"its worker died or stalled {STASH} times while holding it, the last two with no other "
+    f"suspect running. If it is only slow, {_CURE}"
+)
+
 
 class _GroupRun(NamedTuple):
     ids: set[str | None]
     began: float
     ended: float
+    timed_out: bool = False
+    """Whether the broker's timeout is why its tasks would come back."""
 
 
 class CrashDetector(Stage):
@@ -188,7 +197,11 @@ class CrashDetector(Stage):
             await isolation.changed.wait_for(lambda: not isolation.suspects)
         finally:
             isolation.suspects.clear()
-        self._last_run = _GroupRun({each.message.id for each in group}, began, monotonic())
+        await reader.flush()
+        # Some brokers take a task back and leave the channel open.
+        was_slow = monotonic() - began > _ROUND
+        timed_out = any(each.timed_out or (was_slow and each.uninterrupted) for each in group)
+        self._last_run = _GroupRun({d.message.id for d in group}, began, monotonic(), timed_out)
         return True
 
     async def _take_group(self, reader: Reader) -> list[Delivery]:
@@ -210,10 +223,8 @@ class CrashDetector(Stage):
     async def _count_suspect(self, delivery: Delivery, crashes: int) -> None:
         if crashes < STASH:
             return await self._requeue(delivery, crashes)
-        error = CrashError(
-            f"its worker died or stalled {STASH} times while holding it, "
-            "the last two with no other suspect running"
-        )
+        timed_out = self._last_run.timed_out and delivery.message.id in self._last_run.ids
+        error = CrashError(_TIMED_OUT if timed_out else _CRASHED)
         await self._dispatcher.settler.settle(delivery, stash(delivery.message, error))
 
     def _only_lost_connection(self, delivery: Delivery) -> bool:
@@ -222,9 +233,10 @@ class CrashDetector(Stage):
         It is still to blame if it lost the connection itself, by blocking the event loop or by
         passing the broker's timeout.
         """
-        ids, began, ended = self._last_run
+        ids, began, ended, timed_out = self._last_run
         return (
             delivery.message.id in ids
+            and not timed_out
             and self._context.last_stall < began
             and ended - began < _SHORTEST_BROKER_TIMEOUT
         )

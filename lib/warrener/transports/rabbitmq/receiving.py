@@ -4,8 +4,10 @@ import asyncio
 import struct
 from abc import abstractmethod
 from contextlib import suppress
+from typing import Any
 
 from aiormq.abc import AbstractChannel
+from aiormq.exceptions import ChannelPreconditionFailed
 from pamqp.commands import Basic
 from pamqp.constants import FRAME_HEADER, FRAME_METHOD
 
@@ -27,6 +29,8 @@ class ReceivingChannel(FrameHandler):
     def __init__(self, channel: AbstractChannel, socket: Socket) -> None:
         super().__init__(channel, socket)
         self.ledger = AckLedger()
+        self.timed_out = False
+        """Whether the broker closed the channel because an ack was overdue."""
         self._ack_batch = _MAX_ACK_BATCH
         self._timer: asyncio.TimerHandle | None = None
         self._consumer_tag = ""
@@ -104,6 +108,11 @@ class ReceivingChannel(FrameHandler):
             with broker_errors():
                 await self.amqp.basic_cancel(tag)
 
+    def _closed(self, closing: asyncio.Future[Any]) -> None:
+        error = None if closing.cancelled() else closing.exception()
+        self.timed_out = isinstance(error, ChannelPreconditionFailed) and "timed out" in str(error)
+        super()._closed(closing)
+
     def _send_acks(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
@@ -126,6 +135,10 @@ class _Delivery(Delivery):
     @property
     def uninterrupted(self) -> bool:
         return self.channel.is_open
+
+    @property
+    def timed_out(self) -> bool:
+        return self.channel.timed_out and self.tag in self.channel.ledger.unfinished
 
     async def ack(self) -> None:
         self.channel.ack(self.tag)
