@@ -67,6 +67,8 @@ async def work_on_loop(self, do, attempt):
         case "own pool": await asyncio.get_running_loop().run_in_executor(OWN_POOL, act, attempt)
         case "give up": await asyncio.wait_for(asyncio.to_thread(act, attempt, 0.4), 0.01)
         case "shell": await (await asyncio.create_subprocess_shell(SHELL % attempt)).wait()
+        case "gather":
+            await asyncio.gather(asyncio.sleep(3600), work_on_loop(self, "clean up", attempt))
         case "block": time.sleep(3600)
         case "wait":
             while not os.path.exists("go"): await asyncio.sleep(0.05)
@@ -140,6 +142,7 @@ def is_running(process):
     [
         *(("thread", do) for do in ("loop", "shell", "redis", "hook", "clean up")),
         *(("loop", do) for do in ("to_thread", "own pool", "give up", "shell", "clean up")),
+        ("loop", "gather"),
         *(("process", do) for do in ("shell", "orphan")),
     ],
 )
@@ -156,7 +159,7 @@ async def test_nothing_follows_an_attempt_while_it_can_act(scene, redis_url, kin
         assert acts == [1, 1, 2, 2]
     else:
         assert_attempts_do_not_overlap(scene)
-    assert await scene.count("next") == (2 if do == "clean up" else 0)
+    assert await scene.count("next") == (2 if do in ("clean up", "gather") else 0)
 
 
 @pytest.mark.parametrize(

@@ -220,8 +220,8 @@ class Dispatcher:
             return  # It has its outcomes already.
         call.deadline = None
         call.cancelled = True
-        call.task.cancel()
         attempt = Attempt(call.deliveries[0].message.id, call.scope, call.task)
+        call.task.cancel()
         self._interrupter.attempts.add(attempt)
         self._cancelling.start(self._settle_cancelled(call, attempt, outcomes))
 

@@ -1,9 +1,10 @@
 """Ends an attempt that is cut short, and tells when it can no longer act."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
+from typing import Any
 
 from warrener._util.process_tree import kill_trees
 from warrener.runtime.context import WorkerContext
@@ -16,7 +17,7 @@ _POLL_INTERVAL = 0.02  # seconds
 
 
 class Attempt:
-    """What a handler or hook has running: its asyncio task, its threads and its subprocesses."""
+    """What a handler or hook has running: its asyncio tasks, its threads and its subprocesses."""
 
     def __init__(
         self, id: str | None, scope: PublishScope | None, task: asyncio.Task[None] | None = None
@@ -24,18 +25,18 @@ class Attempt:
         self.id = id
         self.is_stuck = self.is_abandoned = False
         self._scope = scope or PublishScope()
-        self._task = task
+        self._tasks = [] if task is None else list(_tasks_behind(task))
         self._jobs: list[ThreadJob] = list(self._scope.threads or ())
         self._interrupted: set[ThreadJob] = set()
 
     @property
     def is_active(self) -> bool:
-        return self._task is not None or any(job.is_active for job in self._jobs)
+        return bool(self._tasks) or any(job.is_active for job in self._jobs)
 
     @property
     def is_blocked(self) -> bool:
         """Whether all that is left are threads that have not noticed their interruption."""
-        return self._task is None and all(job.is_blocked for job in self._jobs if job.is_active)
+        return not self._tasks and all(job.is_blocked for job in self._jobs if job.is_active)
 
     @property
     def positions(self) -> list[str]:
@@ -43,29 +44,28 @@ class Attempt:
 
     def interrupt_unawaited_threads(self) -> None:
         """A thread that is still awaited, as by a `finally` block, is left alone."""
-        if self._task is not None:
+        if self._tasks:
             self._jobs = list(self._scope.threads or ())
-            if self._task.done():
-                self._task = None
+            self._tasks = [task for task in self._tasks if not task.done()]
         for job in self._jobs:
             if job.future.cancelled() and job not in self._interrupted:
                 self._interrupted.add(job)
                 job.interrupt()
 
     def interrupt_all(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
+        for task in self._tasks:
+            task.cancel()
         for job in self._jobs:
             job.interrupt()
         self.kill_subprocesses()
 
     def freeze(self) -> None:
         """Keep it from running any more Python, in a process that is about to end."""
-        if self._task is not None:
+        for task in self._tasks:
             with suppress(RuntimeError):  # It ignored this too, but nothing will resume it.
-                self._task.get_coro().close()  # type: ignore[union-attr,unused-ignore]
-            self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
-            self._task.cancel()
+                task.get_coro().close()  # type: ignore[union-attr,unused-ignore]
+            task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            task.cancel()
         for job in self._jobs:
             job.freeze()
 
@@ -132,3 +132,15 @@ class Interrupter:
         )
         if on_stuck:
             on_stuck()
+
+
+def _tasks_behind(future: asyncio.Future[Any]) -> Iterator[asyncio.Task[Any]]:
+    """The tasks that cancelling `future` cancels. `gather` does not wait for all of its own.
+
+    asyncio has no public way to ask what a task awaits.
+    """
+    if isinstance(future, asyncio.Task):
+        yield future
+    for awaited in (getattr(future, "_fut_waiter", None), *getattr(future, "_children", ())):
+        if awaited is not None:
+            yield from _tasks_behind(awaited)

@@ -39,5 +39,5 @@ def _is_past_every_limit(runners: Sequence[WorkerRunner], blocked_since: float) 
         return False  # `setup` has no time limit.
     pipelines = [pipeline for runner in runners for pipeline in runner.pipelines]
     deadlines = [call.deadline or 0 for each in pipelines for call in tuple(each.dispatcher.calls)]
-    for_a_hook = blocked_since + max(runner.config.time_limit for runner in runners)
-    return monotonic() > max(deadlines, default=for_a_hook)
+    for_a_hook = max(max(each.config.time_limit, each.config.shutdown_timeout) for each in runners)
+    return monotonic() > max(deadlines, default=blocked_since + for_a_hook)
