@@ -18,7 +18,7 @@ def dashboard(
     host: Annotated[str, typer.Option(help="Any but loopback needs DASHBOARD_TOKEN.")] = HOST,
     port: Port = PORT,
 ) -> None:
-    """Serve the pages that show and steer the fleet, until SIGINT or SIGTERM."""
+    """Serve the pages that show and control the fleet, until SIGINT or SIGTERM."""
     with needing("dashboard"):
         from warrener.dashboard import serve
 

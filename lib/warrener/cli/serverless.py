@@ -77,7 +77,7 @@ def deploy(
         raise SettingError("--function is up to 64 letters, digits, - and _")
     if any("=" in each for each in setting or ()):
         raise SettingError("--setting takes a name; its value comes from the environment or .env")
-    plan = FunctionSpec(
+    spec = FunctionSpec(
         name=function,
         role=role,
         architecture=architecture.value,
@@ -88,7 +88,7 @@ def deploy(
         settings={each: worker.env.require(each) for each in setting or ()},
         trigger=trigger,
     )
-    deployment = Deployment(worker, plan)
+    deployment = Deployment(worker, spec)
     with tempfile.TemporaryDirectory() as scratch:
         if archive is None:
             package(fleet, name, archive := Path(scratch, "function.zip"), architecture)

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Self
 
 from aiohttp import web
 
@@ -14,7 +14,7 @@ from warrener.status import FleetStatus, StatusReader
 from warrener.workflows import WorkflowClient
 
 
-class Backend:
+class Backend(AbstractAsyncContextManager["Backend"]):
     def __init__(self, root: Path, env: Env) -> None:
         self.db = Mongo(env)
         self.workflows = WorkflowClient(env=env)
@@ -35,9 +35,6 @@ class Backend:
     def invalidate_status(self) -> None:
         """Make the next request read afresh, since a read in progress may predate an action."""
         self._reading = None
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_error: object) -> None:
         if self._reading is not None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-from aiohttp import web
+from aiohttp import test_utils, web
 
 from warrener import WarrenerError
 from warrener.db import Mongo
@@ -69,13 +69,8 @@ async def _webhook_receiver() -> AsyncIterator[tuple[str, asyncio.Queue[Any]]]:
         alerts.put_nowait(await request.json())
         return web.Response()
 
-    runner = web.ServerRunner(web.Server(receive))
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, LOOPBACK, 0).start()
-        yield f"http://{LOOPBACK}:{runner.addresses[0][1]}/alerts", alerts
-    finally:
-        await runner.cleanup()
+    async with test_utils.RawTestServer(receive, host=LOOPBACK) as server:
+        yield str(server.make_url("/alerts")), alerts
 
 
 async def _run_shop(dsn: str) -> int:

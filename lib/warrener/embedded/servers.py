@@ -20,10 +20,6 @@ _START_SECONDS = 120
 _STOP_SECONDS = 15
 
 
-class EmbeddedError(WarrenerError):
-    """The embedded servers cannot start, or have stopped."""
-
-
 @dataclass(frozen=True)
 class EmbeddedServers:
     settings: dict[str, str]  # every setting that holds a server's address
@@ -31,7 +27,7 @@ class EmbeddedServers:
     _log: Path
 
     async def run_while_alive(self, work: Awaitable[None]) -> None:
-        """Wait for `work`. If the servers stop first, cancel it and raise EmbeddedError."""
+        """Wait for `work`. If the servers stop first, cancel it and raise an error."""
         working = asyncio.ensure_future(work)
         exiting: asyncio.Future[Any] = asyncio.create_task(self._process.wait())
         try:
@@ -79,12 +75,12 @@ def _lock_directory(directory: Path) -> Iterator[None]:
         (directory / ".gitignore").write_text("*\n")
         lock = (directory / "lock").open("w")
     except OSError as error:
-        raise EmbeddedError(f"Cannot keep data in {directory}: {error.strerror}.") from None
+        raise WarrenerError(f"Cannot keep data in {directory}: {error.strerror}.") from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise EmbeddedError(
+            raise WarrenerError(
                 f"Embedded servers are already running on {directory}. "
                 "Stop the other `warrener dev` first."
             ) from None
@@ -124,6 +120,6 @@ async def _stop(process: Process) -> None:
     await process.wait()
 
 
-def _failure(what: str, log: Path) -> EmbeddedError:
+def _failure(what: str, log: Path) -> WarrenerError:
     last_lines = log.read_text(errors="replace").splitlines()[-3:]
-    return EmbeddedError("\n".join([f"The embedded servers {what}. See {log}", *last_lines]))
+    return WarrenerError("\n".join([f"The embedded servers {what}. See {log}", *last_lines]))

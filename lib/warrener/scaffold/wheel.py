@@ -11,7 +11,7 @@ from base64 import urlsafe_b64encode
 from hashlib import sha256
 from importlib.metadata import distribution
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import warrener
 from warrener.runtime.discovery import BUNDLED
@@ -31,10 +31,9 @@ def pack() -> tuple[str, bytes]:
         files[f"{info}/{each}"] = (installed.read_text(each) or "").encode()
     files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
     content = io.BytesIO()
-    with ZipFile(content, "w", ZIP_DEFLATED) as archive:
+    with ZipFile(content, "w") as archive:
         for path, data in files.items():
-            with archive.open(path, "w") as entry:
-                entry.write(data)
+            archive.writestr(ZipInfo(path), data, ZIP_DEFLATED)  # A ZipInfo has a fixed date.
     return f"{name}-py3-none-any.whl", content.getvalue()
 
 

@@ -16,6 +16,7 @@ from warrener.protocol import queues
 from warrener.serverless.package import HANDLER, RUNTIME
 from warrener.transports.aws.client import Aws, AwsError, unless
 from warrener.transports.aws.sqs import SQS
+from warrener.transports.aws.sqs.batcher import BATCH_SIZE
 from warrener.worker import BatchWorker, Worker
 
 _MAX_DIRECT_UPLOAD = 50 * 10**6
@@ -141,9 +142,10 @@ class Deployment:
 
     async def _add_trigger(self, sqs: SQS, type: str) -> str:
         arn = await self._prepare_queue(sqs, type)
+        size = self._worker.batch_size if isinstance(self._worker, BatchWorker) else BATCH_SIZE
         trigger: dict[str, Any] = {
             "FunctionResponseTypes": ["ReportBatchItemFailures"],
-            "BatchSize": self._batch_size(),
+            "BatchSize": min(size, BATCH_SIZE),
         }
         if limit := self._spec.concurrency:
             # Otherwise Lambda receives tasks for throttled invocations, and each counts as a crash.
@@ -170,10 +172,6 @@ class Deployment:
             changes["RedrivePolicy"] = json.dumps(policy)
         await sqs.queue(type).call("set_queue_attributes", Attributes=changes)
         return attributes["QueueArn"]
-
-    def _batch_size(self) -> int:
-        worker = self._worker
-        return min(worker.batch_size, 10) if isinstance(worker, BatchWorker) else 10
 
     async def _call(self, operation: str, /, **parameters: Any) -> dict[str, Any]:
         """Call Lambda, retrying while an earlier change has yet to take effect."""

@@ -45,8 +45,8 @@ class Function:
     def __init__(self, worker: Worker[Any]) -> None:
         check_fits_lambda(worker)
         self._worker = worker
-        self._runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
-        self._service: _Invoked | None = None
+        self._loop = asyncio.Runner(loop_factory=uvloop.new_event_loop)
+        self._runner: _LambdaRunner | None = None
 
     @classmethod
     def of(cls, fleet: Path, name: str) -> Self:
@@ -57,39 +57,39 @@ class Function:
         return cls(worker)
 
     def __call__(self, event: Any, context: Context) -> Any:
-        return self._runner.run(self._invoke(event, context))
+        return self._loop.run(self._invoke(event, context))
 
     def close(self) -> None:
         """Run the worker's teardown. Lambda never does: it just ends the process."""
-        self._runner.run(self._stop())
-        self._runner.close()
+        self._loop.run(self._stop())
+        self._loop.close()
 
     async def _invoke(self, event: Any, context: Context) -> Any:
-        if self._service is None:
-            service = _Invoked(self._worker)
-            await service.start()
-            self._service = service
+        if self._runner is None:
+            runner = _LambdaRunner(self._worker)
+            await runner.start()
+            self._runner = runner
         if _is_from_sqs(event):
-            records = [self._service.record_for(each) for each in event["Records"]]
+            records = [self._runner.record_for(each) for each in event["Records"]]
             if event["Records"][0].get("eventSourceARN", "").endswith(".fifo"):
                 await self._run_in_order(records, context)
             else:
-                await self._run(self._service, records, context)
+                await self._run(self._runner, records, context)
             failed = [{"itemIdentifier": each.identifier} for each in records if each.failed]
             return {"batchItemFailures": failed}
         message = Message(payloads.encode(event), context.aws_request_id)
         invocation = DirectInvocation(self._worker.type, message)
-        await self._run(self._service, [invocation], context)
+        await self._run(self._runner, [invocation], context)
         return _result_of(invocation)
 
     async def _run(
-        self, service: "_Invoked", tasks: Sequence[LambdaDelivery], context: Context
+        self, runner: "_LambdaRunner", tasks: Sequence[LambdaDelivery], context: Context
     ) -> None:
         left = context.get_remaining_time_in_millis() / 1000
-        if await service.lambda_source.run(list(tasks), left - min(_TIME_TO_ANSWER, left / 3)):
+        if await runner.lambda_source.run(tasks, left - min(_TIME_TO_ANSWER, left / 3)):
             # Once we answer, the process is frozen with whatever hooks still run.
             left = context.get_remaining_time_in_millis() / 1000
-            await service.settled(within=left - min(1, left / 2))
+            await runner.wait_until_idle(left - min(1, left / 2))
         else:
             self._worker.logger.warning("the function's time is up; giving its tasks back")
             await self._stop()
@@ -97,19 +97,19 @@ class Function:
     async def _run_in_order(self, records: Sequence[SqsRecord], context: Context) -> None:
         """Stop at the first failure. The records after it are reported as failed too."""
         for record in records:
-            if self._service is not None:
-                await self._run(self._service, [record], context)
+            if self._runner is not None:
+                await self._run(self._runner, [record], context)
             if record.failed:
                 return
 
     async def _stop(self) -> None:
-        service, self._service = self._service, None
-        if service is not None:
-            service.force_stop.set()
-            await service.stop()
+        runner, self._runner = self._runner, None
+        if runner is not None:
+            runner.force_stop.set()
+            await runner.stop()
 
 
-class _Invoked(WorkerRunner):
+class _LambdaRunner(WorkerRunner):
     stall_after = math.inf  # between invocations the process is frozen, and not blocked
 
     def __init__(self, worker: Worker[Any]) -> None:
@@ -124,8 +124,8 @@ class _Invoked(WorkerRunner):
                     return SqsRecord(type, record, sqs)
         return SqsRecord(self.worker.type, record, None)
 
-    async def settled(self, within: float) -> None:
-        await asyncio.gather(*(each.dispatcher.wait_until_idle(within) for each in self.pipelines))
+    async def wait_until_idle(self, timeout: float) -> None:
+        await asyncio.gather(*(each.dispatcher.wait_until_idle(timeout) for each in self.pipelines))
 
 
 def _is_from_sqs(event: Any) -> bool:
@@ -140,9 +140,9 @@ def _result_of(invocation: DirectInvocation) -> Any:
         case Done(value):
             return msgspec.json.decode(payloads.encode(value))
         case Retry(error=error) | Stash(error=error):
-            name, cause = describe_failure(error, invocation.message)
+            failure = error
         case _:
-            timeout = TimeLimitError("the function's time was up")
-            name, cause = describe_failure(timeout, invocation.message)
+            failure = TimeLimitError("the function's time was up")
+    name, cause = describe_failure(failure, invocation.message)
     # Lambda reports the class's name, and logs the message with no masking.
     raise type(name, (Exception,), {})(cause)

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -85,7 +85,7 @@ class LambdaSource(Source, Consumer):
     def __init__(self) -> None:
         self._deliver: dict[str, Deliver] = {}
 
-    async def run(self, tasks: list[LambdaDelivery], seconds: float) -> bool:
+    async def run(self, tasks: Sequence[LambdaDelivery], seconds: float) -> bool:
         """Run the tasks, and return whether they all finished in time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):

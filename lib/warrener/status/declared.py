@@ -68,10 +68,8 @@ def _class_members(folder: Path) -> dict[str, list[ast.AST | None]]:
             for node in filter(_is_worker_class, ast.parse(file.read_bytes()).body):
                 for member in ast.iter_child_nodes(node):
                     match member:
-                        case ast.Assign([ast.Name(name)], value):
-                            members.setdefault(name, []).append(value)
-                        case ast.AnnAssign(ast.Name(name), _, value):
-                            members.setdefault(name, []).append(value)
+                        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+                            members.setdefault(name, []).append(member.value)
                         case ast.FunctionDef(name):
                             members.setdefault(name, []).append(None)
     return members

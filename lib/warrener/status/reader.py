@@ -3,11 +3,10 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
-from typing import Self
 
 from warrener._util.background import Background
 from warrener.env import Env
@@ -27,7 +26,7 @@ _DETAIL_TIMEOUT = 3  # seconds for a ping, or for a store that only adds detail
 _BROKER_TIMEOUT = 15
 
 
-class StatusReader:
+class StatusReader(AbstractAsyncContextManager["StatusReader"]):
     """Reports on the fleet's workers, on any others that answer a ping, and on `types`."""
 
     def __init__(self, root: Path, env: Env, types: Iterable[str] = ()) -> None:
@@ -38,9 +37,9 @@ class StatusReader:
         for type in map(queues.check_type, types):
             self._declared.setdefault(type, DeclaredWorker(type)).expected = True
         self._pings = Background()
+        # The last ping that ran to its end found these consumers and replies, by type.
         self._consumers: dict[str, int] = {}
         self._replies: Counter[str] = Counter()
-        """Both are by type, as of the last ping that ran to its end."""
         self._has_pinged = False
 
     async def read(self) -> FleetStatus:
@@ -62,9 +61,6 @@ class StatusReader:
     async def close(self) -> None:
         await self._pings.finish()
         await asyncio.gather(self.transport.close(), self._stores.close())
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_error: object) -> None:
         await self.close()

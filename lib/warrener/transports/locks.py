@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 
 from warrener._util.background import Background
+from warrener._util.condition import Condition
 from warrener.errors import BrokerError, SettingError, WarrenerError
 from warrener.log import get_logger, without_known_secrets
 from warrener.masking import mask_text
@@ -91,6 +92,19 @@ class LockedTask(Delivery):
 
 
 class LockingSource(Source):
+    @abstractmethod
+    async def start_polling(self, type: str, deliver: Deliver, prefetch: int) -> Consumer: ...
+
+    async def consume(
+        self,
+        type: str,
+        deliver: Deliver,
+        prefetch: int,
+        exchange: str | None = None,
+        exclusive: bool = False,
+    ) -> Consumer:
+        return await self.start_polling(type, deliver, prefetch)
+
     async def settle(self, type: str, delivery: Delivery, outcome: Outcome) -> None:
         assert isinstance(delivery, LockedTask)
         await delivery.settle(outcome)
@@ -108,7 +122,7 @@ class LockingConsumer(Consumer):
         self._deliver = deliver
         self._free_slots = prefetch
         self._tasks: dict[str, LockedTask] = {}
-        self._freed = asyncio.Event()
+        self._freed = Condition()
         self._reachable = True
         self._renewals = Background()
         self._polling = Background()
@@ -130,9 +144,7 @@ class LockingConsumer(Consumer):
 
     async def _poll(self) -> None:
         while True:
-            while self._free_slots <= 0:
-                self._freed.clear()
-                await self._freed.wait()
+            await self._freed.wait_for(lambda: self._free_slots > 0)
             for task in await retry_forever("fetch tasks", self._fetch_once, lambda _: True):
                 # If a lock expires during an outage, we may fetch a task that is still running.
                 if not ((running := self._tasks.get(task.key)) and running.held):
@@ -157,7 +169,7 @@ class LockingConsumer(Consumer):
             if self._tasks.get(task.key) is task:
                 del self._tasks[task.key]
             self._free_slots += 1
-            self._freed.set()
+            self._freed.notify()
 
 
 def sanitize(text: str, limit: int, task: Message) -> str:

@@ -1,11 +1,12 @@
 """One interface to deploy and run Camunda processes and Step Functions state machines."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -77,7 +78,7 @@ class Incident(msgspec.Struct, frozen=True):
     message: str | None
 
 
-class Manager(ABC):
+class Manager(AbstractAsyncContextManager["Manager"]):
     """A client of one engine. The constructor takes `(url, env)`, and does not connect.
 
     Calls raise `NotFoundError`, `UnsupportedError`, `RefusedError` (the engine rejected the
@@ -121,8 +122,7 @@ class Manager(ABC):
     async def instance(self, id: str) -> Instance: ...
 
     @abstractmethod
-    async def cancel(self, id: str) -> None:
-        """End a running instance."""
+    async def cancel(self, id: str) -> None: ...
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -153,15 +153,11 @@ class Manager(ABC):
         raise self._unsupported("take messages")
 
     def incidents(self, instance: str | None = None) -> AsyncIterator[Incident]:
-        """List the open incidents."""
         raise self._unsupported("raise incidents")
 
     async def resolve(self, incident: str, retries: int = 1) -> None:
         """Close an incident by giving its task more attempts."""
         raise self._unsupported("raise incidents")
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_error: object) -> None:
         await self.close()

@@ -140,10 +140,10 @@ def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _middlewares(env: Env) -> list[Any]:
     try:
-        return [pkgutil.resolve_name(name) for name in names_in(env, "CAMUNDA_MIDDLEWARE") or ()]
+        return [pkgutil.resolve_name(name) for name in names_in(env, "CAMUNDA_MIDDLEWARE")]
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingError(f"CAMUNDA_MIDDLEWARE must name module:function: {error}") from None
 
 
-def names_in(env: Env, setting: str) -> list[str] | None:
-    return [name.strip() for name in env.get(setting, "").split(",") if name.strip()] or None
+def names_in(env: Env, setting: str) -> list[str]:
+    return [name.strip() for name in env.get(setting, "").split(",") if name.strip()]

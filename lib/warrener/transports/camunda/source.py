@@ -44,14 +44,7 @@ class Camunda(LockingSource):
         self._worker_id = f"{socket.gethostname()[:64]}-{os.getpid()}-{new_id()[:12]}"
         self._versions: dict[str, int] = {}
 
-    async def consume(
-        self,
-        type: str,
-        deliver: Deliver,
-        prefetch: int,
-        exchange: str | None = None,
-        exclusive: bool = False,
-    ) -> Consumer:
+    async def start_polling(self, type: str, deliver: Deliver, prefetch: int) -> Consumer:
         topic = self._topic or type
         check = partial(self._rest.get, "external-task", "count", topicName=topic)
         try:

@@ -1,4 +1,4 @@
-"""Batcher the entries of one SQS operation into as few calls as SQS allows."""
+"""Groups the entries of one SQS operation into as few calls as SQS allows."""
 
 import asyncio
 from collections import deque

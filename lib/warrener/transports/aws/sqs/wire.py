@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from warrener.errors import InvalidTaskError, TooLargeError
 from warrener.protocol import payloads
@@ -26,12 +26,6 @@ _ENCODING = "warrener-encoding"
 _RECEIVED = "sqs"  # as `properties`, this marks a message that came from a queue
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _read_headers: payloads.Decoder[dict[str, Any]] = payloads.Decoder(dict[str, Any])
-
-
-class Received(NamedTuple):
-    message: Message
-    remaining_delay: float
-    """Seconds that remain of a delay longer than SQS allows."""
 
 
 def to_entry(message: Message, delay: float) -> tuple[dict[str, Any], int]:
@@ -67,8 +61,9 @@ def to_entry(message: Message, delay: float) -> tuple[dict[str, Any], int]:
     return entry, size
 
 
-def decode_message(body: str, attributes: Mapping[str, str]) -> Received:
-    """Decode a message. Any producer can set the attributes, so invalid ones are ignored."""
+def decode_message(body: str, attributes: Mapping[str, str]) -> tuple[Message, float]:
+    """Return the message, and the seconds that remain of a delay longer than SQS allows."""
+    # Any producer can set the attributes, so invalid ones are ignored.
     headers: dict[str, Any] = dict(attributes)
     id = headers.pop(ID, "")[:MAX_ID_LENGTH] or None
     data = _decode(body, headers.pop(_ENCODING, None))
@@ -77,7 +72,7 @@ def decode_message(body: str, attributes: Mapping[str, str]) -> Received:
         remaining_delay = min(max(int(headers.pop(DUE, 0)) / 1000 - time.time(), 0), MAX_DELAY)
     with suppress(InvalidTaskError):
         headers |= _read_headers(headers.pop(_HEADERS, "{}").encode())
-    return Received(Message(data, id, headers, _RECEIVED), remaining_delay)
+    return Message(data, id, headers, _RECEIVED), remaining_delay
 
 
 def _decode(body: str, encoding: str | None) -> bytes:

@@ -32,14 +32,7 @@ class StepFunctions(LockingSource):
         self.aws = Aws("stepfunctions", env, address.region)
         self._background = Background()
 
-    async def consume(
-        self,
-        type: str,
-        deliver: Deliver,
-        prefetch: int,
-        exchange: str | None = None,
-        exclusive: bool = False,
-    ) -> Consumer:
+    async def start_polling(self, type: str, deliver: Deliver, prefetch: int) -> Consumer:
         if self._via == "sqs":
             return await self._poll_queue(type, deliver, prefetch)
         find = partial(self._find_or_create_activity, aws_name(type, self._prefix))

@@ -22,14 +22,7 @@ class Swf(LockingSource):
         """Which kind of task to poll for. A decider sets this before it consumes."""
         self._identity = f"{socket.gethostname()[:200]}-{os.getpid()}"
 
-    async def consume(
-        self,
-        type: str,
-        deliver: Deliver,
-        prefetch: int,
-        exchange: str | None = None,
-        exclusive: bool = False,
-    ) -> Consumer:
+    async def start_polling(self, type: str, deliver: Deliver, prefetch: int) -> Consumer:
         await retry_forever("reach SWF", partial(self.namespace.register, self.kind, type))
         poll = {"taskList": self.namespace.task_list(type), "identity": self._identity}
         fetch = self._fetch_activity if self.kind == "activity" else self._fetch_decision

@@ -1,4 +1,4 @@
-"""ActivityTask and decision tasks, and how their outcomes are reported to SWF."""
+"""Activity and decision tasks, and how their outcomes are reported to SWF."""
 
 from typing import Any
 
@@ -50,7 +50,7 @@ class ActivityTask(LockedTask):
 
 
 class DecisionTask(LockedTask):
-    """A decision task. `message.properties` is the poll's reply; the result is the response."""
+    """`message.properties` is the poll's reply; the result is the response."""
 
     def __init__(self, swf: Namespace, task: dict[str, Any]) -> None:
         self._aws = swf.aws
