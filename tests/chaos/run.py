@@ -11,7 +11,7 @@ from collections import Counter
 import pymongo
 from bson import ObjectId
 
-from tests.chaos.rig import Rig
+from tests.chaos.harness import Harness
 from tests.support.events import MIDNIGHT, PROJECT, Stored, event, expected_totals
 from tests.support.waiting import eventually
 from warrener import Client
@@ -29,21 +29,23 @@ async def run(event_count, fault_count, seed, say):
     """Return `{check: (expected, found)}`."""
     chance, started = random.Random(seed), time.monotonic()
     events = numbered_events(event_count, chance)
-    with Rig() as rig:
-        rig.start()
-        database = rig.enter_context(pymongo.MongoClient(rig.mongo_url, w=1, journal=True)).chaos
+    with Harness() as harness:
+        harness.start()
+        database = harness.enter_context(
+            pymongo.MongoClient(harness.mongo_url, w=1, journal=True)
+        ).chaos
         rule = {"isEnabled": True}
         database.projects.insert_one({"_id": ObjectId(PROJECT), "notifications": [rule]})
 
         def stored():
-            rig.check_workers()
+            harness.check_workers()
             kinds = ("events", "repetitions")
             return sum(database[f"{kind}:{PROJECT}"].count_documents({}) for kind in kinds)
 
-        faults = rig.faults()
+        faults = harness.faults()
         names = [*itertools.islice(shuffled_rounds(faults, chance), fault_count), None]
         bounds = [event_count * part // len(names) for part in range(len(names) + 1)]
-        async with Client(rig.rabbit.url) as client:
+        async with Client(harness.rabbit.url) as client:
             for name, (start, end) in zip(names, itertools.pairwise(bounds), strict=True):
                 sending = asyncio.create_task(send(client, events[start:end]))
                 if name:
@@ -55,9 +57,9 @@ async def run(event_count, fault_count, seed, say):
 
         with contextlib.suppress(AssertionError):  # the table then shows what is missing
             await until(lambda: stored() >= event_count, interval=0.5)
-            await until(lambda: unfinished(rig.queue_lengths()) == 0, interval=0.5)
-        rig.check_workers()
-        checks = compare(events, Stored(database), rig.queue_lengths(), await notices(rig))
+            await until(lambda: unfinished(harness.queue_lengths()) == 0, interval=0.5)
+        harness.check_workers()
+        checks = compare(events, Stored(database), harness.queue_lengths(), await notices(harness))
     seconds = time.monotonic() - started
     say(f"{event_count:,} events, {fault_count} faults, seed {seed}, {seconds:.0f} s")
     return checks
@@ -111,9 +113,9 @@ def unfinished(lengths):
     return sum(length for name, length in lengths.items() if not name.startswith(ends))
 
 
-async def notices(rig):
+async def notices(harness):
     """What a notifier would act on: each id once."""
-    transport, by_id = open_transport(Env({"REGISTRY_URL": rig.rabbit.url})), {}
+    transport, by_id = open_transport(Env({"REGISTRY_URL": harness.rabbit.url})), {}
     await transport.declare("notifier")
     async with transport.read("notifier") as reader:
         while delivery := await reader.take():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pymongo.errors import PyMongoError
 
-from tests.chaos.rig import Rig
+from tests.chaos.harness import Harness
 from tests.chaos.run import STUCK_AFTER, shuffled_rounds, unfinished, until
 from tests.support.fleet import Fleet
 from warrener import BrokerError, WarrenerError
@@ -49,7 +49,7 @@ STEP = """
             return task["value"] * 2
 """
 STEPS = 5
-# A worker looks at the journal and then starts; a twin may be recorded in between.
+# A worker looks at the journal and then starts; a duplicate may be recorded in between.
 MOMENT = 2  # seconds
 
 
@@ -57,7 +57,7 @@ def expected_result(n):
     return [[2 * n, 2 * n + 2, 2 * n + 4], 2 * (12 * n + 12 + 1000 - 1)]
 
 
-class WorkflowRig(Rig):
+class WorkflowHarness(Harness):
     folders = {"flow 1": "flow", "flow 2": "flow", "step 1": "step", "step 2": "step"}  # noqa: RUF012
 
     def fleet(self, settings):
@@ -81,25 +81,25 @@ class WorkflowRig(Rig):
 async def run(run_count, fault_count, seed, say):
     """Return `{check: (expected, found)}`."""
     chance, started = random.Random(seed), time.monotonic()
-    with WorkflowRig() as rig:
-        rig.start()
-        faults = rig.faults()
+    with WorkflowHarness() as harness:
+        harness.start()
+        faults = harness.faults()
         names = [*itertools.islice(shuffled_rounds(faults, chance), fault_count), None]
         bounds = [run_count * part // len(names) for part in range(len(names) + 1)]
-        env = Env({"REGISTRY_URL": rig.rabbit.url, "MONGO_URL": rig.mongo_url})
+        env = Env({"REGISTRY_URL": harness.rabbit.url, "MONGO_URL": harness.mongo_url})
         async with WorkflowClient(env=env) as client:
             for name, (start, end) in zip(names, itertools.pairwise(bounds), strict=True):
                 sending = asyncio.gather(*(begin(client, n) for n in range(start, end)))
                 if name:
-                    await until(lambda n=start: any(row[0] >= n for row in rig.starts()), 0.02)
+                    await until(lambda n=start: any(row[0] >= n for row in harness.starts()), 0.02)
                     await asyncio.sleep(chance.uniform(0, 0.3))
                     say(f"{time.monotonic() - started:5.0f} s  past run {start:,}: {name}")
                     await asyncio.to_thread(faults[name])
                 await asyncio.wait_for(sending, STUCK_AFTER)
             results = await asyncio.gather(*(result(client, n) for n in range(run_count)))
         with contextlib.suppress(AssertionError):  # the table then shows what is left
-            await until(lambda: unfinished(rig.queue_lengths()) == 0, interval=0.5)
-        starts, lengths = rig.starts(), rig.queue_lengths()
+            await until(lambda: unfinished(harness.queue_lengths()) == 0, interval=0.5)
+        starts, lengths = harness.starts(), harness.queue_lengths()
     seconds, steps = time.monotonic() - started, len({row[2] for row in starts})
     say(f"{run_count:,} runs, {fault_count} faults, seed {seed}, {seconds:.0f} s")
     say(f"{len(starts) - steps:,} steps were repeated in all, as a fault allows until recorded")

@@ -41,7 +41,7 @@ def aws_settings(endpoint):
 
 
 def ignore_own_aws_account():
-    """Whatever forgets its settings reaches a loopback port where nothing can listen."""
+    """A client that is given no settings reaches a loopback port where nothing can listen."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         del os.environ[name]
     os.environ.update(aws_settings(f"http://{LOOPBACK}:0"))

@@ -1,4 +1,4 @@
-"""One test's corner of an AWS account: a prefix of its own, and plain clients to look with."""
+"""One test's own prefix in an AWS account, and plain clients to inspect it."""
 
 import contextlib
 import uuid
@@ -24,7 +24,7 @@ class Account:
         await self.transport.queue(queue).call("send_message", True, MessageBody=body, **fields)
 
     async def all_in(self, queue):
-        """How many messages it has, be they ready, lent or delayed."""
+        """How many messages it has, whether ready, in flight or delayed."""
         names = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "Delayed")]
         return sum(map(int, (await self.transport.queue(queue).attributes(*names)).values()))
 

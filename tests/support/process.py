@@ -29,7 +29,7 @@ class Process:
                 start_new_session=True,
             )
         self.pid = self._child.pid
-        # Its input closes only when we die, however we die; it then takes the child along.
+        # The guard's input closes when we die, however we die. It then kills the child.
         self._guard = subprocess.Popen(
             ["sh", "-c", f"read _; kill -s KILL -- -{self.pid}"],
             stdin=subprocess.PIPE,

@@ -16,7 +16,7 @@ from workers.grouper.lease import LEASE_TIMEOUT
 WORKERS = {"default": "default", "grouper 1": "grouper", "grouper 2": "grouper"}
 
 
-class Rig(contextlib.ExitStack):
+class Harness(contextlib.ExitStack):
     """The workers reach RabbitMQ and MongoDB through proxies, whose connections can be cut."""
 
     folders = WORKERS
@@ -47,7 +47,7 @@ class Rig(contextlib.ExitStack):
         partial = functools.partial
         return {
             **{f"kill {name}": partial(self._kill_worker, name) for name in self.folders},
-            "pause grouper 1 past its turn": partial(self._pause_worker, "grouper 1"),
+            "pause grouper 1 past its lease": partial(self._pause_worker, "grouper 1"),
             "restart RabbitMQ": self.rabbit.restart,
             "kill MongoDB": partial(_kill_server, self.mongo),
             "restart MongoDB": self.mongo.restart,
