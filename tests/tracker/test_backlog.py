@@ -48,7 +48,7 @@ async def drain(worker, is_done):
 
 @pytest.mark.parametrize("crashed", [False, True])
 async def test_sentry_drains_large_envelopes_within_its_memory(transport, fleet, crashed):
-    envelope = envelope_of({"message": "boom", "extra": {"dump": "x " * 5_500_000}})
+    envelope = envelope_of(*[{"message": "boom", "extra": {"dump": "x " * 2_750_000}}] * 2)
     body = json.dumps(received(envelope)).encode()
     for n in range(50):
         await transport.publish("external/sentry", Message(body, f"id-{n}"))
@@ -58,9 +58,21 @@ async def test_sentry_drains_large_envelopes_within_its_memory(transport, fleet,
                 pass
 
     async def all_converted():
-        return await transport.count("errors/default") == 50
+        return await transport.count("errors/default") == 100
 
     await drain(fleet.run("sentry"), all_converted)
+
+
+async def test_tasks_that_fail_leave_no_bodies_in_memory(transport, fleet):
+    too_large = envelope_of({"message": "x " * 5_500_000})
+    for n in range(50):
+        body = json.dumps(received(too_large)).encode()
+        await transport.publish("external/sentry", Message(body, f"id-{n}"))
+
+    async def all_stashed():
+        return await transport.count("stash/external/sentry") == 50
+
+    await drain(fleet.run("sentry"), all_stashed)
 
 
 async def test_the_grouper_drains_large_events_within_its_memory(

@@ -82,6 +82,19 @@ async def test_the_memory_transport_keeps_the_limit(connect):
     await consumer.close()
 
 
+@pytest.mark.parametrize("in_memory", [False, True])
+async def test_suspects_are_read_within_the_limit(connect, amqp_url, in_memory):
+    transport = connect(f"memory://{uuid.uuid4()}" if in_memory else amqp_url, PREFETCH_BYTES=THREE)
+    for n in range(5):
+        await transport.publish("suspects/t", Message(body(n)))
+
+    async with transport.read("suspects/t") as reader:
+        group = [await reader.take() for _ in range(3)]
+        assert await reader.take() is None
+        await group[0].ack()
+        assert number(await reader.take()) == 3
+
+
 async def test_the_prefetch_falls_while_bodies_are_large_and_then_recovers(
     connect, amqp_url, rabbit
 ):

@@ -116,13 +116,23 @@ async def test_the_lock_passes_on_under_a_broker_alarm(connect, monkeypatch):
         await fill(transport)
         consumer = await Contender(transport).holds([0, 1, 2])
         await asyncio.to_thread(rabbit.ctl, "set_vm_memory_high_watermark", "0.000001")
-        await eventually(lambda: transport.stalled, 60)
+
+        async def has_no_spare_token():
+            return await transport.count(LOCK) == 0 and transport.stalled
+
+        async def keep_publishing():
+            while True:
+                await transport.publish("other", Message(b"1"))
+
+        blocked = asyncio.create_task(keep_publishing())
+        await eventually(has_no_spare_token, 60)
         second = Contender(connect(rabbit.url))
 
         assert consumer.reconnects == 0
         await consumer.close()
 
         await (await second.holds([0, 1, 2])).close()
+        blocked.cancel()
 
 
 @pytest.mark.slow

@@ -55,7 +55,10 @@ class Reader(ABC):
 
     @abstractmethod
     async def take(self) -> Delivery | None:
-        """Return the next message, or None if the queue is empty."""
+        """Return the next message, or None if the queue is empty.
+
+        Suspects are run in groups, so their reader also gives None while it holds PREFETCH_BYTES.
+        """
 
     @abstractmethod
     async def flush(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
@@ -14,6 +15,7 @@ from warrener.errors import BrokerError, SettingError
 from warrener.protocol import queues
 from warrener.protocol.message import Message
 from warrener.transports.base import Consumer, Deliver, Delivery, Reader, Transport, prefetch_bytes
+from warrener.transports.garbage import count_delivered
 from warrener.transports.memory.store import Claim, Store, Watcher
 
 # Seconds. Only a file is polled, since other processes can change it.
@@ -46,7 +48,8 @@ class Memory(Transport):
     @asynccontextmanager
     async def read(self, queue: str) -> AsyncIterator[Reader]:
         self.store.requeue_orphans()
-        reader = _Reader(self.store, queue)
+        is_suspects = queue.startswith(queues.suspects(""))
+        reader = _Reader(self.store, queue, self._prefetch_bytes if is_suspects else sys.maxsize)
         try:
             yield reader
         finally:
@@ -117,7 +120,8 @@ def _store_at(name: str) -> Store:
 
 
 class _Reader(Reader):
-    def __init__(self, store: Store, queue: str, exclusive: bool = False) -> None:
+    def __init__(self, store: Store, queue: str, max_bytes: int, exclusive: bool = False) -> None:
+        self._max_bytes = max_bytes
         self._exclusive = exclusive
         self.held: dict[int, int] = {}  # sizes by number
         self._held_bytes = 0
@@ -128,7 +132,7 @@ class _Reader(Reader):
 
     async def take(self) -> Delivery | None:
         await asyncio.sleep(0)
-        return next(iter(self._claim(1, room=1)), None)
+        return next(iter(self._claim(1)), None)
 
     async def flush(self) -> None:
         """An acknowledgement takes effect at once."""
@@ -144,11 +148,13 @@ class _Reader(Reader):
         self._cleanup.close()
         self._store.notify(self._queue)
 
-    def _claim(self, limit: int, room: int) -> list[Delivery]:
+    def _claim(self, limit: int) -> list[Delivery]:
+        room = self._max_bytes - self._held_bytes
         claims = self._store.claim(self._queue, self._id, limit, room, self._exclusive)
         for claim in claims:
             size = self.held[claim.number] = len(claim.message.body)
             self._held_bytes += size
+            count_delivered(size)
         return [_Delivery(self, claim) for claim in claims]
 
 
@@ -162,12 +168,12 @@ class _Consumer(_Reader, Consumer):
         max_bytes: int,
         exclusive: bool,
     ) -> None:
-        super().__init__(store, queue, exclusive)
+        super().__init__(store, queue, max_bytes, exclusive)
         store.add_consumer(self._id, queue)
         self._watcher = Watcher(queue)
         store.watchers.add(self._watcher)
         self._receiving = Background()
-        self._receiving.start(self._receive(deliver, prefetch, max_bytes))
+        self._receiving.start(self._receive(deliver, prefetch))
 
     @property
     def consuming(self) -> bool:
@@ -186,13 +192,12 @@ class _Consumer(_Reader, Consumer):
         await self.cancel()
         self.release()
 
-    async def _receive(self, deliver: Deliver, prefetch: int, max_bytes: int) -> None:
+    async def _receive(self, deliver: Deliver, prefetch: int) -> None:
         while True:
             now = time.time()
             timeout: float | None = _QUEUE_POLL
             with suppress(BrokerError):
-                room = max_bytes - self._held_bytes
-                for delivery in self._claim(prefetch - len(self.held), room):
+                for delivery in self._claim(prefetch - len(self.held)):
                     deliver(delivery)
                 if not self._store.is_file:
                     timeout = self._store.next_due(self._queue, after=now)

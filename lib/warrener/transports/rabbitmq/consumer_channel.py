@@ -14,6 +14,7 @@ from warrener._util.background import Background
 from warrener.errors import BrokerError
 from warrener.log import get_logger
 from warrener.transports.base import Deliver, Delivery
+from warrener.transports.garbage import LARGE_BODY, count_delivered
 from warrener.transports.rabbitmq.connection import close_quietly, watch_for_loss
 from warrener.transports.rabbitmq.frames import Socket
 from warrener.transports.rabbitmq.prefetch import Prefetch
@@ -95,6 +96,8 @@ class ConsumerChannel(ReceivingChannel):
     def _hand_over(self, tag: int, redelivered: bool, header: bytes, body: bytes) -> None:
         size = self._sizes[tag] = len(header) + len(body)
         self._bytes += size
+        if size > LARGE_BODY:
+            count_delivered(size)
         self._deliver(self.to_delivery(tag, redelivered, header, body))
 
     def _hand_over_spooled(self) -> None:

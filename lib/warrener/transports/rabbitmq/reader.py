@@ -36,14 +36,17 @@ class QueueReader(ReceivingChannel, Reader):
         socket: Socket,
         transport: Transport,
         queue: str,
+        *,
         quorum: bool,
+        max_bytes: int,
     ) -> None:
         super().__init__(channel, socket)
         self._transport = transport
         self._queue = queue
-        # A suspect's requeue is how a crash is counted, so it is never replaced.
-        self._may_copy = not queue.startswith(queues.suspects(""))
-        self._copies = quorum and self._may_copy
+        self._max_bytes = max_bytes
+        self._is_suspects = queue.startswith(queues.suspects(""))
+        self._sizes: dict[int, int] = {}  # of suspects, by tag
+        self._copies = quorum and not self._is_suspects
         self._taken = Spool()
         self._new_ids: dict[int, str | None] = {}
         self._left = 0  # how many messages were behind the last one taken
@@ -54,6 +57,8 @@ class QueueReader(ReceivingChannel, Reader):
         self._spool_error: OSError | None = None
 
     async def take(self) -> Delivery | None:
+        if sum(self._sizes.values()) >= self._max_bytes:
+            return None
         get = Basic.Get(queue=self._queue)
         self._answered = False
         self.write(self.frame(FRAME_METHOD, get.index.to_bytes(4) + get.marshal()))
@@ -64,7 +69,10 @@ class QueueReader(ReceivingChannel, Reader):
         if got is None:
             return None
         delivery = self.to_delivery(*got)
-        if self._may_copy and any(name in delivery.message.headers for name in _QUORUM_HEADERS):
+        if self._is_suspects:  # A suspect's requeue counts a crash, so it is never replaced.
+            self._sizes[got.tag] = len(got.body)
+            return delivery
+        if any(name in delivery.message.headers for name in _QUORUM_HEADERS):
             self._copies = True
         if self._copies:
             self._keep(got)
@@ -72,6 +80,10 @@ class QueueReader(ReceivingChannel, Reader):
                 delivery.message = delivery.message.with_headers({})
                 self._new_ids[got.tag] = delivery.message.id
         return delivery
+
+    def ack(self, tag: int) -> None:
+        super().ack(tag)
+        self._sizes.pop(tag, None)
 
     async def close(self) -> None:
         try:

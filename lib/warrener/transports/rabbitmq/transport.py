@@ -79,7 +79,9 @@ class RabbitMQ(Transport):
     async def read(self, queue: str) -> AsyncIterator[Reader]:
         await self._topology.declare(queue)
         channel, socket = await self._consuming.channel_and_socket()
-        reader = QueueReader(channel, socket, self, queue, self._quorum)
+        reader = QueueReader(
+            channel, socket, self, queue, quorum=self._quorum, max_bytes=self._prefetch_bytes
+        )
         try:
             yield reader
         finally:

@@ -19,6 +19,7 @@ from warrener.transports.aws.sqs.batcher import BATCH_SIZE
 from warrener.transports.aws.sqs.leases import Leases, SqsDelivery
 from warrener.transports.aws.sqs.queue import Queue
 from warrener.transports.base import Consumer, is_any
+from warrener.transports.garbage import count_delivered
 
 _MAX_POLLS = 8
 _READ_AHEAD = 2 * BATCH_SIZE
@@ -142,6 +143,7 @@ class SqsConsumer(Consumer):
                 self._requeues.start(self._republish(delivery))
             elif delivery.held:
                 self._delivered[delivery] = self._last_delivery = monotonic()
+                count_delivered(len(delivery.message.body))
                 self._deliver(delivery)
         self._changed.set()
 
