@@ -1,3 +1,4 @@
+import html
 import json
 import time
 
@@ -10,7 +11,8 @@ from warrener.tracking.admin.filters import EVERYTHING, Filter
 from warrener.tracking.admin.groups import NEEDING_ATTENTION, choose_group, stored_in
 from warrener.tracking.admin.projects import create_project
 from warrener.tracking.projects import Project
-from warrener.tracking.storage import DAY, day_of
+from warrener.tracking.sentry import task_id_of
+from warrener.tracking.storage import DAY, day_of, task_key
 
 GROUPS = 90
 
@@ -105,3 +107,20 @@ async def test_a_trend_holds_the_last_days_and_a_dormant_group_keeps_its_place(m
             (0, today - 40 * DAY),
         ]
         assert sum(await browse.read_trend(db, listed[1].group, 45)) == 1
+
+
+async def test_an_errors_page_says_what_it_was_grouped_by_and_opens_by_event_id(
+    mongo_url, start, http
+):
+    event_id, key = "a" * 32, {"groupHash": "abcd", "timestamp": 1}
+    async with Mongo({"MONGO_URL": mongo_url}) as db:
+        project = await create_project(db, "shop")
+        stored, task = stored_in(db, project.id), task_key(task_id_of(project.id, event_id))
+        await stored.events.insert_one(key | {"payload": {"title": "x"}, "groupedBy": "template"})
+        delta = json.dumps({"title": [None, "The chosen one"]})
+        await stored.repetitions.insert_one(key | {"delta": delta, "taskKey": task})
+    url = await start(MONGO_URL=mongo_url)
+    async with http.get(f"{url}/errors/{project.id}/{event_id}") as response:
+        page = html.unescape(await response.text())
+    assert "<h1>The chosen one</h1>" in page
+    assert "Grouped by the log record's template" in page

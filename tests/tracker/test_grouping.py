@@ -117,14 +117,18 @@ def stored_when_whole(tracker, project, sent):
     return Stored(tracker.db, project["id"])
 
 
+def bug_of(occurrence):
+    labels = dict(label.split("=", 1) for label in occurrence["labels"])
+    return labels["tag:case"], labels["tag:bug"]
+
+
 def assert_one_group_for_each_bug(stored, expected):
     groups_of, bugs_in, groups_in = defaultdict(set), defaultdict(set), defaultdict(set)
     for occurrence in (*stored.groups, *stored.repetitions):
-        labels = dict(label.split("=", 1) for label in occurrence["labels"])
-        bug, hash = (labels["tag:case"], labels.get("tag:bug")), occurrence["groupHash"]
+        bug, hash = bug_of(occurrence), occurrence["groupHash"]
         groups_of[bug].add(hash)
         bugs_in[hash].add(bug)
-        groups_in[labels["tag:case"]].add(hash)
+        groups_in[bug[0]].add(hash)
     assert {case: len(groups) for case, groups in groups_in.items()} == expected
     assert [bug for bug, groups in groups_of.items() if len(groups) > 1] == []
     assert [bugs for bugs in bugs_in.values() if len(bugs) > 1] == []
@@ -201,14 +205,15 @@ def build(project, release, folder):
 
 
 def upload_map(tracker, project, release, script):
-    token = ask(tracker, "token", "create", release, "--role", "uploader")["token"]
+    create = ("token", "create", release, "--role", "uploader", "-p", project["id"])
+    token = ask(tracker, *create)["token"]
     name = f"{script.name}.map"
     with requests.Session() as http:
         http.trust_env = False
         http.post(
             f"{tracker.url}/release",
             headers={"Authorization": f"Bearer {token}"},
-            data={"release": release, "project": project["id"]},
+            data={"release": release},
             files={"file": (name, script.with_name(name).read_bytes())},
         ).raise_for_status()
     wait_until(lambda: tracker.db.releases.find_one({"files.mapFileName": name}), timeout=60)

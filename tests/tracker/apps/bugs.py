@@ -6,7 +6,6 @@ Each event has two tags: its case, and the bug that it is an occurrence of.
 import contextlib
 import json
 import logging
-import secrets
 import sys
 import uuid
 
@@ -17,12 +16,12 @@ sent = []
 
 VALUES = {
     "integer": [7, 1234, -5],
-    "uuid": [uuid.uuid4() for _ in range(3)],
+    "uuid": [uuid.uuid5(uuid.NAMESPACE_DNS, name) for name in "abc"],
     "ip and port": ["10.0.0.1:5432", "192.168.1.20:6432", "172.16.0.9:80"],
     "0x address": ["0x7f3a2c0b1d90", "0xdeadbeef", "0x10"],
     "e-mail": ["ann@example.com", "bob.lee@example.org", "cy+x@mail.example.net"],
     "duration": ["30s", "1.5 seconds", "250ms"],
-    "token": [f"{secrets.token_hex(12)}7" for _ in range(3)],
+    "token": ["Zk3p-Qw8_rTxYb2LmNv0aA", "9f86d081884c7d659a2feaa0", "k3j4h5g6"],
     "date": ["2026-01-05T10:00:00Z", "Tue, 5 Jan 2027 19:24:10 GMT", "3 March 2025"],
 }
 
