@@ -144,7 +144,7 @@ async def test_an_outage_uses_up_none_of_the_three_attempts(bench):
 async def test_in_ones_own_program_a_stuck_attempt_keeps_its_task_and_slot(
     bench, in_thread, monkeypatch
 ):
-    monkeypatch.setattr("warrener.runtime.interrupter.GRACE", 0)
+    monkeypatch.setattr("warrener.runtime.interruption.interrupter.GRACE", 0)
     over = threading.Event()
 
     class Stubborn(Quick):

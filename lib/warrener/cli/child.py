@@ -41,8 +41,8 @@ class ChildProcess:
 
 def serve_workers(fleet: Fleet, names: list[str], keep_open: Sequence[int] = ()) -> None:
     """Run the named workers in this process until it is told to stop."""
+    from warrener.runtime.interruption.restart import Restarter
     from warrener.runtime.process import exit_after, serve
-    from warrener.runtime.restart import Restarter
 
     restarter = Restarter(keep_open)
     env = Env.load(fleet.root)

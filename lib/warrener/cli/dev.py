@@ -16,7 +16,7 @@ from warrener.env import DEV_SETTINGS, Env
 from warrener.errors import DefinitionError, SettingError
 from warrener.extras import needing
 from warrener.runtime.discovery import Fleet
-from warrener.runtime.restart import Restarter
+from warrener.runtime.interruption.restart import Restarter
 
 if TYPE_CHECKING:
     from warrener.embedded import EmbeddedServers

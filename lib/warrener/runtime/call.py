@@ -9,8 +9,8 @@ from typing import Any
 from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome, Release, Retry
 from warrener.runtime.failures import describe, is_critical, outcome_for
+from warrener.runtime.interruption.thread_job import wait_for_threads
 from warrener.runtime.middleware import Handler
-from warrener.runtime.thread_job import wait_for_threads
 from warrener.task import PublishScope, Task, current
 from warrener.transports import Delivery
 from warrener.worker import Worker
@@ -27,16 +27,16 @@ class Call:
         "_cancel",
         "_handler",
         "_worker",
+        "asyncio_task",
         "cancelled",
         "deadline",
         "deliveries",
         "scope",
-        "task",
     )
 
     deadline: float | None
     """When the time limit passes, by `monotonic`. None once the call has its outcomes."""
-    task: asyncio.Task[None]
+    asyncio_task: asyncio.Task[None]
 
     def __init__(
         self,

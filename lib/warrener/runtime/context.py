@@ -15,7 +15,7 @@ from warrener.protocol.outgoing import Outgoing
 from warrener.retry import retry_forever
 from warrener.runtime.config import RunConfig
 from warrener.runtime.failures import is_critical
-from warrener.runtime.offloading import track_offloaded_work
+from warrener.runtime.interruption.offloading import track_offloaded_work
 from warrener.runtime.thread_pool import ThreadPool
 from warrener.task import PublishScope, Task, current
 from warrener.transports import open_source, open_transport

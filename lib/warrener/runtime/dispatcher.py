@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import copy_context
 from time import monotonic
 
@@ -15,7 +15,7 @@ from warrener.runtime.call import BatchCall, Call
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.executors.base import Executor
 from warrener.runtime.failures import outcome_for
-from warrener.runtime.interrupter import Attempt
+from warrener.runtime.interruption.interrupter import CancelledWork
 from warrener.runtime.isolation import isolation_lock
 from warrener.runtime.middleware import Handler
 from warrener.runtime.plugins import Plugin
@@ -55,7 +55,7 @@ class Dispatcher:
     @property
     def waits_only_for_stuck(self) -> bool:
         """Whether `drain` has nothing left to wait for but attempts that will not end."""
-        return self._has_cancelled_all and all(each.is_stuck for each in self._interrupter.attempts)
+        return self._has_cancelled_all and all(each.is_stuck for each in self._interrupter.ending)
 
     @property
     def in_flight(self) -> int:
@@ -90,24 +90,20 @@ class Dispatcher:
         interrupter = self._interrupter
         interrupter.is_stop_forced = force_stop.is_set
 
-        def is_pointless() -> bool:
-            unfinished = len(self.calls) + len(self.settler.pending)
-            return force_stop.is_set() or len(interrupter.stuck) >= unfinished
+        def has_waited_enough() -> bool:
+            all_are_stuck = len(interrupter.stuck) >= len(self.calls) + len(self.settler.pending)
+            return self._is_idle() or all_are_stuck or force_stop.is_set()
 
-        await self.wait_until_idle(self._config.shutdown_timeout, unless=is_pointless)
+        await self._changed.wait_for(has_waited_enough, self._config.shutdown_timeout)
         self.release_all()
         self._has_cancelled_all = True
-        await self._changed.wait_for(lambda: not interrupter.attempts)
+        await self._changed.wait_for(lambda: not interrupter.ending)
         await self._cancelling.finish(timeout=1)
         self._backoff.reset()
         self._isolation.on_release.discard(self._dispatch)
 
-    async def wait_until_idle(self, timeout: float, unless: Callable[[], bool] = bool) -> None:
-        def is_idle() -> bool:
-            is_settling = self.settler.pending and not self._transport.stalled
-            return unless() or not (self.calls or is_settling)
-
-        await self._changed.wait_for(is_idle, timeout)
+    async def wait_until_idle(self, timeout: float) -> None:
+        await self._changed.wait_for(self._is_idle, timeout)
 
     async def wait_for_current_calls(self) -> None:
         """Wait until the calls that are running now have ended and been settled."""
@@ -133,6 +129,10 @@ class Dispatcher:
             self._cancel(call, [Release()] * len(call.deliveries))  # It is being delivered again.
         self._changed.notify()  # The broker may have stalled, or the stop been forced.
 
+    def _is_idle(self) -> bool:
+        is_settling = self.settler.pending and not self._transport.stalled
+        return not (self.calls or is_settling)
+
     def _free_slots(self) -> int:
         return self._config.slots - self._executor.unavailable_slots - len(self.calls)
 
@@ -141,7 +141,7 @@ class Dispatcher:
             return self._release_waiting()
         while self._suspects and self._free_slots() > 0:
             self._start_call(self._suspects)
-        if self._isolation.holds or self._slot_wanted:
+        if self._isolation.blockers or self._slot_wanted:
             return
         backoff = self._backoff
         while self._waiting and self._free_slots() > 0:
@@ -170,7 +170,7 @@ class Dispatcher:
                 plugin = plugin or self.settler.plugins.find(delivery.message)
         # Each call has its own context variables, so what one handler binds reaches no other.
         variables = self._contextvars.copy()
-        call.task = self._loop.create_task(self._run(call, plugin), context=variables)
+        call.asyncio_task = self._loop.create_task(self._run(call, plugin), context=variables)
         self.calls.add(call)
         self._isolation.active += 1
 
@@ -196,7 +196,7 @@ class Dispatcher:
             for delivery, outcome in zip(call.deliveries, outcomes, strict=True):
                 if settler.can_ack(delivery, outcome):
                     settler.stats.outcomes[Done] += 1
-                    await settler.ack(delivery, outcome)
+                    await settler.settle_at_source(delivery, outcome)
                 else:
                     settler.settle_soon(delivery, outcome)
                     outage = outage or (type(outcome) is Retry and is_outage(outcome.error))
@@ -208,7 +208,7 @@ class Dispatcher:
     def _free_slot(self, call: Call) -> None:
         self.calls.remove(call)
         self._isolation.active -= 1
-        if self._isolation.holds:
+        if self._isolation.blockers:
             self._isolation.changed.notify()
         self._changed.notify()
         if self._waiting or self._suspects:
@@ -220,16 +220,16 @@ class Dispatcher:
             return  # It has its outcomes already.
         call.deadline = None
         call.cancelled = True
-        attempt = Attempt(call.deliveries[0].message.id, call.scope, call.task)
-        call.task.cancel()
-        self._interrupter.attempts.add(attempt)
-        self._cancelling.start(self._settle_cancelled(call, attempt, outcomes))
+        work = CancelledWork(call.deliveries[0].message.id, call.scope, call.asyncio_task)
+        call.asyncio_task.cancel()
+        self._interrupter.ending.add(work)
+        self._cancelling.start(self._settle_cancelled(call, work, outcomes))
 
     async def _settle_cancelled(
-        self, call: Call, attempt: Attempt, outcomes: Sequence[Outcome]
+        self, call: Call, work: CancelledWork, outcomes: Sequence[Outcome]
     ) -> None:
         try:
-            await self._interrupter.end(attempt)
+            await self._interrupter.end(work)
             for delivery, outcome in zip(call.deliveries, outcomes, strict=True):
                 self.settler.settle_soon(delivery, outcome)
         finally:

@@ -16,7 +16,7 @@ _WAIT_FOR_RUNNING = 0.5  # seconds that running tasks get to finish before a sus
 
 class IsolationLock:
     def __init__(self) -> None:
-        self.holds = 0
+        self.blockers = 0
         """While this is above zero, only suspects may start."""
         self.active = 0
         """Handler calls in progress, and crash counts that are being stored."""
@@ -43,23 +43,23 @@ class IsolationLock:
     @asynccontextmanager
     async def exclusive(self, seconds: float) -> AsyncIterator[None]:
         """Let running tasks finish, then hold back new ones for at most `seconds`."""
-        with ExitStack() as held:
-            held.enter_context(self.hold())
+        with ExitStack() as blocking:
+            blocking.enter_context(self.block_starts())
             await self.changed.wait_for(lambda: not self.active, _WAIT_FOR_RUNNING)
-            timer = asyncio.get_running_loop().call_later(seconds, held.close)
+            timer = asyncio.get_running_loop().call_later(seconds, blocking.close)
             try:
                 yield
             finally:
                 timer.cancel()
 
     @contextmanager
-    def hold(self, active: int = 0) -> Iterator[None]:
-        self.holds += 1
+    def block_starts(self, active: int = 0) -> Iterator[None]:
+        self.blockers += 1
         self.active += active
         try:
             yield
         finally:
-            self.holds -= 1
+            self.blockers -= 1
             self.active -= active
             self.changed.notify()
             for dispatch in tuple(self.on_release):

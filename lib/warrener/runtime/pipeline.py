@@ -131,7 +131,7 @@ class Pipeline:
         for stage in reversed(self._stages):
             stage.forward, offer = offer, stage.offer
         settle: Settle = partial(self._context.source.settle, self.type)
-        self.settler.ack = settle
+        self.settler.settle_at_source = settle
         for stage in self._stages:
             stage.settle_upstream, settle = settle, stage.settle
         self.settler.settle_upstream = settle

@@ -5,14 +5,16 @@ import gc
 import signal
 from collections.abc import Awaitable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
+from time import monotonic
 from typing import Any
 
 from warrener.env import Env
 from warrener.log import configure_logging, get_logger
-from warrener.runtime.restart import Restarter
+from warrener.runtime.interruption.restart import Restarter
+from warrener.runtime.interruption.watchdog import watching_loop
 from warrener.runtime.runner import WorkerRunner
 from warrener.runtime.signals import STOP_SIGNALS, reset_signals_in_forks
-from warrener.runtime.watchdog import watching_loop
 from warrener.worker import Worker
 
 _TIME_TO_EXIT = 2  # seconds
@@ -58,7 +60,7 @@ async def serve(workers: Sequence[Worker[Any]], env: Env, restarter: Restarter) 
         runner.on_stuck = on_stuck
     reset_signals_in_forks()
     async with AsyncExitStack() as cleanup:
-        cleanup.enter_context(watching_loop(runners, on_hang))
+        cleanup.enter_context(watching_loop(partial(_is_past_every_limit, runners), on_hang))
         loop = asyncio.get_running_loop()
         for number in STOP_SIGNALS:
             loop.add_signal_handler(number, on_signal, number)
@@ -72,7 +74,7 @@ async def serve(workers: Sequence[Worker[Any]], env: Env, restarter: Restarter) 
                 runner.probes_port = port
         cleanup.push_async_callback(_stop_all, runners, restarter)
         _tune_garbage_collector()  # A backlog can make the start slow, so this comes first.
-        await _start_all(runners, unless=stop)
+        await _start_all(runners, stop)
         gc.freeze()  # What the start imported and built will never be garbage.
         await stop.wait()
 
@@ -92,10 +94,21 @@ async def exit_after(serving: Awaitable[None], restarter: Restarter) -> None:
     restarter.finish_within(_TIME_TO_EXIT, 0)
 
 
-async def _start_all(runners: list[WorkerRunner], unless: asyncio.Event) -> None:
+def _is_past_every_limit(runners: Sequence[WorkerRunner], blocked_since: float) -> bool:
+    """Any running call may be the one that blocks. If there is none, it is a hook."""
+    if not all(runner.pipelines for runner in runners):
+        return False  # `setup` has no time limit.
+    pipelines = [pipeline for runner in runners for pipeline in runner.pipelines]
+    deadlines = [call.deadline or 0 for each in pipelines for call in tuple(each.dispatcher.calls)]
+    for_a_hook = max(max(each.config.time_limit, each.config.shutdown_timeout) for each in runners)
+    return monotonic() > max(deadlines, default=blocked_since + for_a_hook)
+
+
+async def _start_all(runners: list[WorkerRunner], stop: asyncio.Event) -> None:
+    """Return early if `stop` is set."""
     starts = [asyncio.create_task(runner.start()) for runner in runners]
     all_started: asyncio.Future[Any] = asyncio.gather(*starts)
-    told_to_stop: asyncio.Future[Any] = asyncio.create_task(unless.wait())
+    told_to_stop: asyncio.Future[Any] = asyncio.create_task(stop.wait())
     try:
         await asyncio.wait([all_started, told_to_stop], return_when=asyncio.FIRST_COMPLETED)
         if all_started.done():

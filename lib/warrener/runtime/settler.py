@@ -19,7 +19,7 @@ from warrener.protocol.replies import reply_to
 from warrener.retry import with_jitter
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe, is_critical, outcome_for
-from warrener.runtime.interrupter import Attempt, Interrupter
+from warrener.runtime.interruption.interrupter import CancelledWork, Interrupter
 from warrener.runtime.plugins import Plugins
 from warrener.runtime.stats import Stats
 from warrener.task import Task, current
@@ -33,13 +33,13 @@ _TIME_TO_SETTLE = 2  # seconds, at shutdown
 class Settler:
     settle_upstream: Settle
     """The last stage's `settle`, which leads back to the transport. The pipeline sets it."""
-    ack: Settle
-    """The transport's `settle`, for when `can_ack` allows it. The pipeline sets it."""
+    settle_at_source: Settle
+    """The source's own `settle`, for when `can_ack` allows it. The pipeline sets it."""
 
     def __init__(self, context: WorkerContext, acks_directly: bool) -> None:
         self.stats = Stats()
         self.plugins = Plugins(context)
-        self.interrupter = Interrupter(context)
+        self.interrupter = Interrupter(context.worker.logger, context.on_stuck)
         self.pending: set[Delivery] = set()
         """The deliveries that are being settled in the background."""
         self.changed = Condition()
@@ -119,11 +119,11 @@ class Settler:
                 value = await self._context.call(hook, message, detail)
                 await task.confirmed()
         except BaseException as error:
-            attempt = Attempt(message.id, task)
+            work = CancelledWork(message.id, task)
             if _is_being_cancelled():  # The worker is closing, and cannot wait.
-                attempt.interrupt_all()
+                work.interrupt_all()
                 raise
-            await self.interrupter.end(attempt)
+            await self.interrupter.end(work)
             task.fail(error)
         if task.error is not None:
             raise task.error

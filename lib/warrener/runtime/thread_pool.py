@@ -13,7 +13,7 @@ from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any
 
-from warrener.runtime.thread_job import ThreadJob
+from warrener.runtime.interruption.thread_job import ThreadJob
 from warrener.task import current
 
 

@@ -32,9 +32,9 @@ from warrener.runtime.executors.pickling import (
     unpack_error,
     unpack_value,
 )
+from warrener.runtime.interruption.thread_job import wait_for_threads
 from warrener.runtime.sentry_scope import with_sentry_scope
 from warrener.runtime.signals import STOP_SIGNALS, reset_signals_in_forks
-from warrener.runtime.thread_job import wait_for_threads
 from warrener.task import Task, current
 
 

@@ -106,12 +106,12 @@ class CrashDetector(Stage):
         self._redelivered.append(delivery)
         if len(self._redelivered) == 1:
             # No task starts until the counts are stored. A crash before that would go uncounted.
-            hold = ExitStack()
-            hold.enter_context(self._isolation.hold(active=1))
-            self._moving.start(self._count_redelivered(hold))
+            blocking = ExitStack()
+            blocking.enter_context(self._isolation.block_starts(active=1))
+            self._moving.start(self._count_redelivered(blocking))
 
-    async def _count_redelivered(self, hold: ExitStack) -> None:
-        with hold:
+    async def _count_redelivered(self, blocking: ExitStack) -> None:
+        with blocking:
             deliveries, self._redelivered = self._redelivered, []
             counting = asyncio.gather(*map(self._count_in_work_queue, deliveries))
             try:

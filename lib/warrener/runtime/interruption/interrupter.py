@@ -6,9 +6,10 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
+from structlog.typing import FilteringBoundLogger
+
 from warrener._util.process_tree import kill_trees
-from warrener.runtime.context import WorkerContext
-from warrener.runtime.thread_job import ThreadJob
+from warrener.runtime.interruption.thread_job import ThreadJob
 from warrener.task import PublishScope
 
 GRACE = 5  # seconds for `finally` blocks, after which the attempt is interrupted again
@@ -16,8 +17,8 @@ _SHORT_GRACE = 1  # seconds; also the time between later interruptions
 _POLL_INTERVAL = 0.02  # seconds
 
 
-class Attempt:
-    """What a handler or hook has running: its asyncio tasks, its threads and its subprocesses."""
+class CancelledWork:
+    """What a cancelled handler or hook has running: asyncio tasks, threads and subprocesses."""
 
     def __init__(
         self, id: str | None, scope: PublishScope | None, task: asyncio.Task[None] | None = None
@@ -75,60 +76,61 @@ class Attempt:
 
 
 class Interrupter:
-    def __init__(self, context: WorkerContext) -> None:
-        self.attempts: set[Attempt] = set()
-        """The attempts that were cut short and have not ended yet."""
-        self.is_stop_forced: Callable[[], bool] = bool
-        self.has_other_work: Callable[[], bool] = bool
-        self._context = context
+    def __init__(self, logger: FilteringBoundLogger, on_stuck: Callable[[], None] | None) -> None:
+        self.ending: set[CancelledWork] = set()
+        """The work that was cancelled and has not ended yet."""
+        self.is_stop_forced: Callable[[], bool] = lambda: False
+        self.has_other_work: Callable[[], bool] = lambda: False
+        self._logger = logger
+        self._on_stuck = on_stuck
 
     @property
-    def stuck(self) -> list[Attempt]:
+    def stuck(self) -> list[CancelledWork]:
         """The metrics thread reads it too."""
-        return [attempt for attempt in tuple(self.attempts) if attempt.is_stuck]
+        return [work for work in tuple(self.ending) if work.is_stuck]
 
-    async def end(self, attempt: Attempt) -> None:
-        """Return once the attempt, whose task has been cancelled, can no longer act."""
-        self.attempts.add(attempt)
+    async def end(self, work: CancelledWork) -> None:
+        """Return once the work can no longer act."""
+        self.ending.add(work)
         began = monotonic()
         interrupt_again = began + GRACE
         try:
-            while not attempt.is_abandoned:
-                attempt.interrupt_unawaited_threads()
-                if not attempt.is_active:
+            while not work.is_abandoned:
+                work.interrupt_unawaited_threads()
+                if not work.is_active:
                     break
-                if not attempt.is_stuck and self._is_out_of_time(attempt, monotonic() - began):
-                    self._report_stuck(attempt)
+                if not work.is_stuck and self._is_out_of_time(work, monotonic() - began):
+                    self._report_stuck(work)
                 if monotonic() > interrupt_again:
                     interrupt_again = monotonic() + _SHORT_GRACE
-                    attempt.interrupt_all()
+                    work.interrupt_all()
                 await asyncio.sleep(_POLL_INTERVAL)
-            attempt.kill_subprocesses()
+            work.kill_subprocesses()
         finally:
-            self.attempts.discard(attempt)
+            self.ending.discard(work)
 
     def abandon_stuck(self, freeze: bool) -> None:
         """Stop waiting for the stuck attempts, so that their tasks are settled."""
-        for attempt in self.stuck:
-            attempt.is_abandoned = True
+        for work in self.stuck:
+            work.is_abandoned = True
             if freeze:
-                attempt.freeze()
+                work.freeze()
 
-    def _is_out_of_time(self, attempt: Attempt, waited: float) -> bool:
+    def _is_out_of_time(self, work: CancelledWork, waited: float) -> bool:
         if waited < _SHORT_GRACE:
             return False
         # A blocked thread is not cleaning up, so waiting helps only if a restart would cost others.
-        is_pointless = attempt.is_blocked and not self.has_other_work()
-        return is_pointless or self.is_stop_forced() or waited > GRACE + _SHORT_GRACE
+        can_give_up_early = work.is_blocked and not self.has_other_work()
+        return can_give_up_early or self.is_stop_forced() or waited > GRACE + _SHORT_GRACE
 
-    def _report_stuck(self, attempt: Attempt) -> None:
-        attempt.is_stuck = True
-        on_stuck = self._context.on_stuck
+    def _report_stuck(self, work: CancelledWork) -> None:
+        work.is_stuck = True
+        on_stuck = self._on_stuck
         then = "the process has to end" if on_stuck else "its task and slot are kept until it does"
-        self._context.worker.logger.error(
+        self._logger.error(
             f"an attempt that was cut short will not end; {then}",
-            id=attempt.id,
-            at=", ".join(attempt.positions) or "an `await`",
+            id=work.id,
+            at=", ".join(work.positions) or "an `await`",
         )
         if on_stuck:
             on_stuck()

@@ -10,7 +10,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from warrener.runtime.thread_job import ThreadJob
+from warrener.runtime.interruption.thread_job import ThreadJob
 from warrener.task import current
 
 
