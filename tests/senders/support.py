@@ -75,6 +75,7 @@ class Tracker:
     def __init__(self, **settings):
         self.settings = {
             "REGISTRY_URL": f"memory://{uuid.uuid4().hex}",
+            "ARCHIVER_SCHEDULE": "off",
             "GARAGE_URL": WEB_UI,
             "WEBHOOK_ALLOWED_HOSTS": "127.0.0.1",
             **settings,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from warrener.db import Document
+from warrener.tracking.events import GroupActivity
 from warrener.tracking.projects import CHANNELS
 
 _Positive = Annotated[int, msgspec.Meta(ge=1, le=10**13)]
@@ -16,6 +17,7 @@ class AlertRule(msgspec.Struct, rename="camel"):
     channels: dict[str, dict[str, Any] | None] = {}
     including: list[str] = []
     excluding: list[str] = []
+    environments: list[str] = []
     threshold: _Positive = 0
     threshold_period: _Positive = 0
     """Milliseconds."""
@@ -33,6 +35,18 @@ class AlertRule(msgspec.Struct, rename="camel"):
     def queues(self) -> list[str]:
         on = (name for name in CHANNELS if (self.channels.get(name) or {}).get("isEnabled"))
         return [f"sender/{name}" for name in on]
+
+    def is_news(self, event: GroupActivity) -> bool:
+        """Whether an error is new to this rule, or has come back."""
+        if self.environments:
+            return any(name in self.environments for name in event.new_in or ())
+        return event.is_new or bool(event.comeback)
+
+    def occurrences_in(self, event: GroupActivity) -> int:
+        if self.environments:
+            counts = event.environments or {}
+            return sum(count for name, count in counts.items() if name in self.environments)
+        return event.count or 1
 
     def matches(self, title: str) -> bool:
         if self.including and not any(word in title for word in self.including):

@@ -9,7 +9,8 @@ from warrener.tracking.senders.text import ENTITIES, code_block, counted, escapi
 Block = dict[str, Any]
 
 # Slack's limits are 50 blocks to a message, and 3,000 characters to a block.
-_MAX_ERRORS = 8
+_TITLES_IN_A_BLOCK = 25
+_MAX_TITLES = 200
 _LONGEST_TEXT = 3000
 
 _escape = escaping(ENTITIES)
@@ -27,12 +28,22 @@ class SlackSender(HookSender):
 def _blocks(notice: Notice) -> Iterator[Block]:
     yield {"type": "header", "text": _plain(notice.subject, 150)}
     yield from map(_section, notice.paragraphs)
-    for error in notice.errors[:_MAX_ERRORS]:
-        yield from _error_blocks(error)
-    if rest := notice.errors[_MAX_ERRORS:]:
-        yield _section(f"And {counted(len(rest), 'more error')}.")
+    if notice.is_list:
+        yield from _list_blocks(notice.errors)
+    else:
+        for error in notice.errors:
+            yield from _error_blocks(error)
     if notice.link:
         yield _button(notice.link)
+
+
+def _list_blocks(errors: list[ErrorSummary]) -> Iterator[Block]:
+    titles = [fit(error.title, 100, _escape) for error in errors[:_MAX_TITLES]]
+    for start in range(0, len(titles), _TITLES_IN_A_BLOCK):
+        text = "\n".join(titles[start : start + _TITLES_IN_A_BLOCK])
+        yield {"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}}
+    if rest := errors[_MAX_TITLES:]:
+        yield _section(f"And {counted(len(rest), 'more error')}.")
 
 
 def _error_blocks(error: ErrorSummary) -> Iterator[Block]:

@@ -13,7 +13,7 @@ from warrener.dashboard import fleet, stash, workflows
 from warrener.dashboard.access import AccessControl
 from warrener.dashboard.backend import BACKEND, Backend
 from warrener.dashboard.responses import add_headers, explain_failures
-from warrener.dashboard.tracker import errors
+from warrener.dashboard.tracker import errors, unsubscribe
 from warrener.env import Env
 from warrener.errors import SettingError
 from warrener.log import configure_logging, get_logger
@@ -41,7 +41,7 @@ async def serving(root: Path, env: Env, host: str, port: int) -> AsyncIterator[s
         app.router.add_route("*", "/login", access.log_in)
         app.router.add_post("/logout", access.log_out)
         app.router.add_static("/static", Path(__file__).with_name("static"))
-        for section in (fleet, stash, workflows, errors):
+        for section in (fleet, stash, workflows, errors, unsubscribe):
             app.add_routes(section.routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()

@@ -1,6 +1,6 @@
 """The messages that pass between the error-tracking workers. Their JSON is Hawk's."""
 
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -8,8 +8,12 @@ ERRORS_EXCHANGE = "errors"
 GROUPER = "grouper"
 NOTIFIER = "notifier"
 
+LONGEST_ENVIRONMENT = 200  # characters of its name that count for alerts
+
 HexId = Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F]{24}$", max_length=24)]
 P = TypeVar("P")
+Comeback = Literal["regressed", "unignored"]
+"""Why a marked group alerts again: it was resolved, or it was ignored for a while."""
 
 
 class Event(msgspec.Struct, Generic[P], rename="camel"):
@@ -32,6 +36,11 @@ class GroupActivity(msgspec.Struct, rename="camel"):
     """The latest repetition. None when the group is new."""
     count: Annotated[int, msgspec.Meta(ge=1)] = 1
     """The number of occurrences, including a first one. Hawk's grouper omits it and means 1."""
+    comeback: Comeback | msgspec.UnsetType = msgspec.UNSET
+    environments: dict[str, Annotated[int, msgspec.Meta(ge=1)]] | msgspec.UnsetType = msgspec.UNSET
+    """How many of the occurrences came from each environment."""
+    new_in: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """The environments that have their first occurrence since the group began or came back."""
 
 
 class GroupUpdate(msgspec.Struct, rename="camel"):

@@ -12,6 +12,7 @@ from warrener.tracking.storage import ACCOUNTS_DATABASE
 __all__ = ["CHANNELS"]
 
 CHANNELS = ("email", "slack", "loop", "telegram", "webhook")  # those that a rule can name
+RETENTION_FIELD = "retentionDays"
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,13 @@ class Project:
     def groups_by_title(self) -> bool:
         """Whether it has chosen Hawk's rule."""
         return self.document.get("grouping") == "title"
+
+    @property
+    def retention_days(self) -> int | None:
+        """0 means for ever. None means that the archiver's `MAX_DAYS_NUMBER` applies."""
+        days = self.document.get(RETENTION_FIELD)
+        is_valid = isinstance(days, int | float) and (days == 0 or 1 <= days < 2**31)
+        return int(days or 0) if is_valid else None
 
     @property
     def enabled_rules(self) -> list[Document]:

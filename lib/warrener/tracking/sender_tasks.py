@@ -4,9 +4,9 @@ from typing import Annotated
 
 import msgspec
 
-from warrener.tracking.events import HexId
+from warrener.tracking.events import Comeback, HexId
 
-MAX_EVENTS = 100
+MAX_EVENTS = 1000
 
 
 class SenderTask(msgspec.Struct):
@@ -24,6 +24,7 @@ class AlertedGroup(_Payload):
     """The group's hash."""
     count: int = 1
     repetition_id: HexId | None = None
+    comeback: Comeback | msgspec.UnsetType = msgspec.UNSET
 
 
 class Alert(_Payload):

@@ -17,6 +17,8 @@ EVENTS_DATABASE = "MONGO_EVENTS_DATABASE_URI"
 RELEASES = "releases"  # a collection, and the GridFS bucket of its source maps
 LEASES = "grouperTurns"
 USERS = "affectedUsers"
+WAITING_ALERTS = "waitingAlerts"
+DIGESTS = "alertDigests"
 SOURCE_MAPS = "sourceMaps"
 MAP_NAMES = "sourceMapNames"
 CHUNKS = "bundleChunks"
@@ -64,6 +66,10 @@ OWN_INDEXES = {
     MAP_NAMES: [IndexModel("projectId", name="projectId")],
     CHUNKS: [_EXPIRING, IndexModel("owner", name="owner")],
     ASSEMBLIES: [_EXPIRING],
+    WAITING_ALERTS: [
+        IndexModel(["projectId", "ruleId", "isSent", "since", "place"], name="ruleAndTime"),
+        IndexModel("until", name="until", expireAfterSeconds=0),
+    ],
     ACCESS_TOKENS: [IndexModel("digest", name="digest")],
     "events": [
         _BY_TASK,

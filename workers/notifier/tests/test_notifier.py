@@ -65,7 +65,8 @@ async def test_including_minds_case_and_excluding_does_not(tracker):
     await tracker.add_rule(HOOK, including=["Pay", "Cart"], excluding=["TEST", ""])
     titles = ["Pay failed", "Empty Cart", "pay failed", "Pay Test failed", "Other"]
     await tracker.run(Notifier, *(report(tracker, each, each, new=True) for each in titles))
-    sent = [each["payload"]["events"][0]["key"] for each in (await alerts(tracker)).values()]
+    alerted = (each["payload"]["events"] for each in (await alerts(tracker)).values())
+    sent = [event["key"] for events in alerted for event in events]
     assert sent == titles[:2]
 
 

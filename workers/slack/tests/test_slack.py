@@ -17,7 +17,7 @@ def texts_in(value):
 
 async def test_long_hostile_titles_stay_text_within_slacks_limits(tracker, receiver):
     group = await tracker.add_group(NASTY * 150)
-    await tracker.run(SlackSender, await tracker.alert("slack", receiver.url(), *[group] * 12))
+    await tracker.run(SlackSender, await tracker.alert("slack", receiver.url(), *[group] * 5))
     message = receiver.requests[0].json
     assert len(message["blocks"]) <= 50
     for text in texts_in(message):
@@ -31,7 +31,19 @@ async def test_long_hostile_titles_stay_text_within_slacks_limits(tracker, recei
     assert re.fullmatch(r"```\n[^`]*if a &lt; b[^`]*\n```", code["text"]["text"])
     link = f"{WEB_UI}/project/{tracker.project_id}/event/{group['_id']}/"
     assert actions["elements"][0]["url"] == link
-    assert message["blocks"][-1]["text"]["text"] == "And 4 more errors."
+
+
+async def test_a_long_digest_lists_titles_within_slacks_limits(tracker, receiver):
+    group = await tracker.add_group(NASTY * 150)
+    await tracker.run(SlackSender, await tracker.alert("slack", receiver.url(), *[group] * 204))
+    message = receiver.requests[0].json
+    assert len(message["blocks"]) <= 50
+    for text in texts_in(message):
+        assert 0 < len(text["text"]) <= 3000
+        assert not re.search(r"[<>]|&(?!amp;|lt;|gt;)", text["text"])
+    _, *titles, rest, _ = message["blocks"]
+    assert sum(len(block["text"]["text"].splitlines()) for block in titles) == 200
+    assert rest["text"]["text"] == "And 4 more errors."
 
 
 async def test_the_line_for_push_notifications_mentions_nobody(tracker, receiver):

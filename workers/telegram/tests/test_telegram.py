@@ -37,7 +37,9 @@ async def test_a_long_hostile_title_is_escaped_and_shortened(tracker, receiver):
 
 async def test_errors_that_do_not_fit_are_left_out_whole_and_counted(tracker, receiver):
     group = await tracker.add_group("😀_" * 5000)
-    await tracker.run(TelegramSender, await tracker.alert("telegram", receiver.url(), *[group] * 9))
+    await tracker.run(TelegramSender, await tracker.alert("telegram", receiver.url(), *[group] * 5))
     text, links = read(receiver.requests[0].form["message"])
-    assert links
-    assert text.endswith(f"And {9 - len(links)} more errors.")
+    everything, *shown = links
+    assert everything == f"{WEB_UI}/project/{tracker.project_id}"
+    assert shown
+    assert re.search(rf"And {5 - len(shown)} more errors?\.$", text)

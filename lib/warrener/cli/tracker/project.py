@@ -72,10 +72,19 @@ def list_(as_json: AsJson = False) -> None:
     if not projects:
         return typer.echo("There is no project yet. Make one: warrener project create NAME")
     rows = (
-        (p["id"], p["name"], p["enabledRules"], p["patterns"], _describe_rate(p["rate"]))
+        (
+            p["id"],
+            p["name"],
+            p["enabledRules"],
+            p["patterns"],
+            _describe_rate(p["rate"]),
+            _describe_days(p["retentionDays"]),
+        )
         for p in projects
     )
-    console().print(table(["Id", "Name", "Rules", "Patterns", "Limit"], rows, wrap=["Name"]))
+    console().print(
+        table(["Id", "Name", "Rules", "Patterns", "Limit", "Kept"], rows, wrap=["Name"])
+    )
 
 
 @app.command()
@@ -118,6 +127,21 @@ def grouping(rule: Grouping, project: ProjectName = None) -> None:
     typer.echo(f"Events are now grouped by {'title' if rule is Grouping.by_title else 'bug'}.")
 
 
+@app.command()
+def retention(
+    days: Annotated[str, typer.Argument(help="A number of days, or `forever`.")],
+    project: ProjectName = None,
+) -> None:
+    """Say how long a project's events are kept. The archiver deletes older ones each night."""
+    from warrener.tracking.admin.projects import set_retention
+
+    if days != "forever" and not (days.isdecimal() and len(days) < 10 and int(days)):
+        raise WarrenerError(f"give a number of days from 1, or `forever`, not {days!r:.40}")
+    number = 0 if days == "forever" else int(days)
+    with_project(project, lambda db, chosen: set_retention(db, chosen, number))
+    typer.echo(f"Events are kept for {plural(number, 'day') if number else 'ever'}.")
+
+
 def _collector_url() -> str:
     from warrener.tracking.tokens import collector_url
 
@@ -132,10 +156,14 @@ def _print_credentials(project: Project, url: str, as_json: bool) -> None:
     if (dsn := dsn_of(token, url)) is None:
         raise WarrenerError(f"the project {name!r} has no token that the collector accepts")
     if as_json:
-        return print_json({"id": project.id, "name": name, "token": token, "dsn": dsn})
+        fields = {"id": project.id, "name": name, "token": token, "dsn": dsn}
+        return print_json(fields | {"retentionDays": project.retention_days})
     typer.echo(f"Project  {one_line(name)} ({project.id})")
     typer.echo(f"\nFor Sentry's SDKs:\n  DSN       {one_line(dsn)}")
     typer.echo(f"\nFor Hawk's SDKs:\n  Token     {one_line(token)}\n  Endpoint  {url}/")
+    if days := project.retention_days:
+        typer.echo(f"\nEvents are kept for {plural(days, 'day')}. To change that:")
+        typer.echo(f"  warrener project retention DAYS|forever --project {project.id}")
 
 
 def _summary(project: Project) -> dict[str, Any]:
@@ -150,7 +178,12 @@ def _summary(project: Project) -> dict[str, Any]:
         "patterns": len(project.patterns),
         "grouping": "title" if project.groups_by_title else "default",
         "rate": rate._asdict() if rate else None,
+        "retentionDays": project.retention_days,
     }
+
+
+def _describe_days(days: int | None) -> str:
+    return "-" if days is None else plural(days, "day") if days else "for ever"
 
 
 def _describe_rate(rate: dict[str, int] | None) -> str:

@@ -39,10 +39,13 @@ def add(
     excluding: Annotated[
         list[str] | None, typer.Option(metavar="WORD", help="No title with one of these.")
     ] = None,
+    environment: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only events from one of these.")
+    ] = None,
     project: ProjectName = None,
     as_json: AsJson = False,
 ) -> None:
-    """Alert on every new error, or with --threshold on frequent ones."""
+    """Alert on new and regressed errors, or with --threshold on frequent ones."""
     from warrener.tracking.admin.rules import add_rule
 
     if per and threshold is None:
@@ -58,6 +61,7 @@ def add(
             period=per or Period.hour,
             including=including or (),
             excluding=excluding or (),
+            environments=environment or (),
         ),
     )
     print_json(rule) if as_json else _print([rule])
@@ -122,6 +126,8 @@ def _condition(rule: Rule) -> str:
         named = (name for name, seconds in PERIODS.items() if seconds == rule.period)
         period = next(named, f"{rule.period:g} s")
         words = f"an error is seen {plural(rule.threshold, 'time')} per {period}"
+    if rule.environments:
+        words += f" in {' or '.join(rule.environments)}"
     if rule.including:
         words += f", with {' or '.join(map(repr, rule.including))}"
     if rule.excluding:

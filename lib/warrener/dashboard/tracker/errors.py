@@ -95,6 +95,11 @@ async def follow_alert(request: web.Request) -> web.Response:
     return redirect("/errors/{project}/{group}".format_map(request.match_info))
 
 
+@routes.get("/project/{project:[0-9a-f]+}")
+async def follow_digest(request: web.Request) -> web.Response:
+    return redirect("/errors?project={project}".format_map(request.match_info))
+
+
 async def _group(db: Mongo, request: web.Request) -> Group:
     project = await _project(db, request.match_info["project"])
     try:

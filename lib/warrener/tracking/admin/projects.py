@@ -8,13 +8,15 @@ from bson import ObjectId
 
 from warrener import WarrenerError
 from warrener.db import Document, Mongo
-from warrener.tracking.projects import Project, projects_collection
+from warrener.tracking.projects import RETENTION_FIELD, Project, projects_collection
 from warrener.tracking.rates import RATE_FIELD, Rate
 from warrener.tracking.storage import EVENTS_DATABASE, ProjectCollections, ensure_indexes
 from warrener.tracking.tokens import NEEDS_UPLOADER, new_token
 
 MAX_NAME_LENGTH = 100
+DEFAULT_RETENTION_DAYS = 90
 
+_LONGEST_RETENTION_DAYS = 36_500
 _NAMES_SHOWN = 10
 _READ_AT_ONCE = 16
 
@@ -38,6 +40,7 @@ async def create_project(db: Mongo, name: str, workspace_id: str | None = None) 
         NEEDS_UPLOADER: True,
         "notifications": [],
         "eventGroupingPatterns": [],
+        RETENTION_FIELD: DEFAULT_RETENTION_DAYS,
     }
     if workspace_id:
         document["workspaceId"] = ObjectId(workspace_id)
@@ -89,6 +92,16 @@ async def choose_project(db: Mongo, name_or_id: str | None) -> Project:
 async def set_needs_uploader(db: Mongo, project: Project, needed: bool) -> None:
     """Choose whether uploads need an uploader token, or may use the project's own."""
     change = {"$set": {NEEDS_UPLOADER: needed}}
+    await projects_collection(db).update_one({"_id": project.document["_id"]}, change)
+
+
+async def set_retention(db: Mongo, project: Project, days: int) -> None:
+    """Have the archiver delete the project's events after that many days, or with 0 never."""
+    if not (type(days) is int and 0 <= days <= _LONGEST_RETENTION_DAYS):
+        raise WarrenerError(
+            f"events are kept for 1 to {_LONGEST_RETENTION_DAYS:,} days, or for ever"
+        )
+    change = {"$set": {RETENTION_FIELD: days}}
     await projects_collection(db).update_one({"_id": project.document["_id"]}, change)
 
 

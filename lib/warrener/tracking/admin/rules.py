@@ -10,7 +10,9 @@ import msgspec
 from warrener import WarrenerError
 from warrener.db import Document, Mongo
 from warrener.tracking.admin.lists import ProjectList
+from warrener.tracking.events import LONGEST_ENVIRONMENT
 from warrener.tracking.projects import CHANNELS, Project
+from warrener.tracking.storage import EVENTS_DATABASE, WAITING_ALERTS
 
 RULES = ProjectList("notifications", "rule")
 PERIODS = {"minute": 60, "hour": 3600, "day": 86400, "week": 604800}
@@ -32,6 +34,8 @@ class Rule(msgspec.Struct, rename="camel"):
     excluding: list[str]
     channels: dict[str, str]
     """The endpoints by channel. A URL is cut after its host, since the rest is a secret."""
+    environments: list[str] = []
+    """Empty if the rule is about all of them."""
 
 
 async def add_rule(
@@ -43,8 +47,9 @@ async def add_rule(
     period: str = "hour",
     including: Sequence[str] = (),
     excluding: Sequence[str] = (),
+    environments: Sequence[str] = (),
 ) -> Rule:
-    """Alert on each new error, or with `threshold` on one seen that often in a period."""
+    """Alert on new and regressed errors, or with `threshold` on one seen that often in a period."""
     if not channels:
         raise WarrenerError(f"say where alerts go, with any of --{', --'.join(CHANNELS)}")
     if "" in (*including, *excluding):
@@ -56,6 +61,13 @@ async def add_rule(
         "excluding": list(excluding),
         "channels": {name: _channel(name, endpoint) for name, endpoint in channels.items()},
     }
+    environments = [environments] if isinstance(environments, str) else environments
+    if not all(map(_is_environment, environments)):
+        raise WarrenerError(
+            f"an environment's name is 1 to {LONGEST_ENVIRONMENT} printable characters"
+        )
+    if environments:
+        rule["environments"] = list(environments)
     if threshold is not None:
         if not 0 < threshold < 2**31 or period not in PERIODS:
             raise WarrenerError(f"a threshold is 1 or more, in a {' or a '.join(PERIODS)}")
@@ -69,11 +81,34 @@ def list_rules(project: Project) -> list[Rule]:
 
 
 async def enable_rule(db: Mongo, project: Project, id: str, enabled: bool) -> Rule:
-    return _to_rule(await RULES.change(db, project, id, {"isEnabled": enabled}))
+    rule = _to_rule(await RULES.change(db, project, id, {"isEnabled": enabled}))
+    if not enabled:
+        await _cancel_waiting_alerts(db, project, rule)
+    return rule
 
 
 async def remove_rule(db: Mongo, project: Project, id: str) -> Rule:
-    return _to_rule(await RULES.remove(db, project, id))
+    rule = _to_rule(await RULES.remove(db, project, id))
+    await _cancel_waiting_alerts(db, project, rule)
+    return rule
+
+
+async def stop_mail(db: Mongo, project: Project, id: str) -> None:
+    """Switch off a rule's mail, or the whole rule if mail is its only channel."""
+    channels = _to_rule(RULES.choose(project, id)).channels
+    if list(channels) == ["email"]:
+        await enable_rule(db, project, id, enabled=False)
+    elif "email" in channels:
+        await RULES.change(db, project, id, {"channels.email.isEnabled": False})
+
+
+async def _cancel_waiting_alerts(db: Mongo, project: Project, rule: Rule) -> None:
+    waiting = {"projectId": project.id, "ruleId": rule.id, "isSent": False}
+    await db.database(EVENTS_DATABASE)[WAITING_ALERTS].delete_many(waiting)
+
+
+def _is_environment(name: str) -> bool:
+    return 0 < len(name) <= LONGEST_ENVIRONMENT and name.isprintable()
 
 
 def _channel(name: str, endpoint: str) -> Document:
@@ -109,6 +144,7 @@ def _to_rule(rule: Document) -> Rule:
             for name, channel in (rule.get("channels") or {}).items()
             if isinstance(channel, dict) and channel.get("isEnabled")
         },
+        environments=[str(name) for name in rule.get("environments") or ()],
     )
 
 

@@ -31,7 +31,10 @@ class NoticeContext:
 
     async def account(self, kind: str, id: str) -> Document:
         """A project, user, workspace or plan."""
-        return await find(self.accounts[f"{kind}s"], {"_id": ObjectId(id)}, f"{kind} {id}")
+        collection = self.accounts[f"{kind}s"]
+        if found := await collection.find_one({"_id": ObjectId(id)}):
+            return found
+        raise not_found(f"{kind} {id}", collection)
 
     def of_project(self, project: Document) -> ProjectCollections:
         return ProjectCollections(self.events, str(project["_id"]))
@@ -53,12 +56,8 @@ class NoticeContext:
         return link_to(label, f"{self._web_ui}/{path}") if self._web_ui else None
 
 
-async def find(
-    collection: Collection, query: Document, name: str, fields: list[str] | None = None
-) -> Document:
-    if found := await collection.find_one(query, fields):
-        return found
-    raise NonCriticalError(f"{name} is not in the database {collection.database.name}")
+def not_found(name: str, collection: Collection) -> NonCriticalError:
+    return NonCriticalError(f"{name} is not in the database {collection.database.name}")
 
 
 def link_to(label: str, url: str) -> Link:

@@ -3,15 +3,18 @@
 Text is masked again here, since Hawk stored titles and source lines as they came.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
+
+from bson import ObjectId
 
 from warrener.db import Document
 from warrener.masking import mask, mask_code
 from warrener.tracking.cleanup import as_text, from_stored, objects_in
 from warrener.tracking.grouping.frames import own_frame
-from warrener.tracking.senders.context import NoticeContext, find
+from warrener.tracking.senders.context import NoticeContext, not_found
 from warrener.tracking.senders.notice import ErrorSummary
 from warrener.tracking.senders.text import counted, printable
 
@@ -30,15 +33,33 @@ class StoredGroup:
     days_repeated: int
 
     @classmethod
-    async def load(cls, context: NoticeContext, project: Document, query: Document) -> Self:
+    async def load(cls, context: NoticeContext, project: Document, id: str) -> Self:
+        return (await cls._load(context, project, "_id", [ObjectId(id)]))[0]
+
+    @classmethod
+    async def load_all(
+        cls, context: NoticeContext, project: Document, hashes: list[str]
+    ) -> dict[str, Self]:
+        """Return the groups by hash, without those that have been deleted."""
+        groups = await cls._load(context, project, "groupHash", hashes)
+        return {group.document["groupHash"]: group for group in groups}
+
+    @classmethod
+    async def _load(
+        cls, context: NoticeContext, project: Document, field: str, values: list[Any]
+    ) -> list[Self]:
         stored = context.of_project(project)
-        name = f"the error {next(iter(query.values()))} of project {project['_id']}"
-        document = await find(stored.events, query, name, _READ)
-        # Hawk's races left some days with two rows.
-        days = await stored.daily.distinct(
-            "groupingTimestamp", {"groupHash": document["groupHash"]}
-        )
-        return cls(project, document, from_stored(document.get("payload")), len(days))
+        documents = await stored.events.find({field: {"$in": values}}, _READ).to_list(None)
+        if not documents:
+            raise not_found(f"the error {values[0]} of project {project['_id']}", stored.events)
+        theirs = {"groupHash": {"$in": [each["groupHash"] for each in documents]}}
+        days = defaultdict(set)  # Hawk's races left some days with two rows.
+        async for row in stored.daily.find(theirs, ["groupHash", "groupingTimestamp"]):
+            days[row["groupHash"]].add(row.get("groupingTimestamp"))
+        return [
+            cls(project, each, from_stored(each.get("payload")), len(days[each["groupHash"]]))
+            for each in documents
+        ]
 
     @property
     def id(self) -> str:

@@ -23,12 +23,15 @@ class Markdown(msgspec.Struct, frozen=True):
         if notice.link:
             parts.append(_link(notice.link))
         for shown, error in enumerate(notice.errors):
-            part = "\n".join(self._lines(error))
+            part = self._line(error) if notice.is_list else "\n".join(self._lines(error))
             if units("\n\n".join([*parts, part])) > LIMIT - _FOOTER_LENGTH:
                 parts.append(f"And {counted(len(notice.errors) - shown, 'more error')}.")
                 break
             parts.append(part)
         return "\n\n".join(parts)
+
+    def _line(self, error: ErrorSummary) -> str:
+        return self.title.format(fit(error.title, 100, self.escape))
 
     def _lines(self, error: ErrorSummary) -> Iterator[str]:
         yield self.title.format(fit(error.title, 800, self.escape))

@@ -4,6 +4,8 @@ from typing import Any
 
 import msgspec
 
+_MOST_IN_FULL = 5
+
 
 class Link(msgspec.Struct, frozen=True):
     label: str
@@ -36,6 +38,11 @@ class Notice(msgspec.Struct, frozen=True, kw_only=True):
     def headline(self) -> str:
         """The notice in one line, for a mail's subject or a push notification."""
         return f"{self.subject}: {self.errors[0].title}" if len(self.errors) == 1 else self.subject
+
+    @property
+    def is_list(self) -> bool:
+        """Whether it has so many errors that each gets only a line."""
+        return len(self.errors) > _MOST_IN_FULL
 
     def __repr__(self) -> str:
         return f"<Notice {self.type}>"
