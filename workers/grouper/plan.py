@@ -6,7 +6,8 @@ end, with defaults, and do not rename those of `WritePlan`. Ids are the 12 bytes
 
 import msgspec
 
-from warrener.tracking.events import GroupActivity
+from warrener.tracking.events import Comeback, GroupActivity
+from warrener.tracking.marks import Mark
 
 
 class PlannedOccurrence(msgspec.Struct, array_like=True, gc=False):
@@ -30,16 +31,33 @@ class DailyRow(msgspec.Struct, array_like=True, gc=False):
     last_time: float | int = 0
 
 
+class EndedMark(msgspec.Struct, array_like=True):
+    mark: Mark
+    terms_id: str | None
+    """The mark is removed only if nobody has marked the group anew since the plan was made."""
+
+    @property
+    def comeback(self) -> Comeback:
+        return "regressed" if self.mark == "resolved" else "unignored"
+
+
 class GroupPlan(msgspec.Struct, array_like=True):
     id: bytes
     hash: str
     is_new: bool
     """If true, the first occurrence's document is the group itself."""
     title: str
-    notify: bool
+    notify: bool = False
     occurrences: list[PlannedOccurrence] = []
     rows: dict[int, DailyRow] = {}
     """By day."""
+    environments: dict[str, int] = {}
+    """How many of the occurrences came from each."""
+    new_in: list[str] = []
+    known_environments: list[str] | None = None
+    """The group's new `environments`, if they change."""
+    ended_mark: EndedMark | None = None
+    comeback: Comeback | None = None
 
     @property
     def repetitions(self) -> list[PlannedOccurrence]:
@@ -47,7 +65,16 @@ class GroupPlan(msgspec.Struct, array_like=True):
 
     def activity(self) -> GroupActivity:
         latest = None if self.is_new else self.occurrences[-1].id.hex()
-        return GroupActivity(self.title, self.hash, self.is_new, latest, len(self.occurrences))
+        return GroupActivity(
+            self.title,
+            self.hash,
+            self.is_new,
+            latest,
+            len(self.occurrences),
+            comeback=self.comeback or msgspec.UNSET,
+            environments=self.environments or msgspec.UNSET,
+            new_in=self.new_in or msgspec.UNSET,
+        )
 
 
 class WritePlan(msgspec.Struct):

@@ -10,9 +10,11 @@ from warrener.db import Document
 from warrener.tracking.cleanup import Payload, from_stored, to_stored
 from warrener.tracking.delta import diff
 from warrener.tracking.labels import labels_of
+from warrener.tracking.marks import MARK_FIELDS
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import ProjectCollections
 
+from .alerting import Alerting
 from .first_payloads import FirstPayloads
 from .occurrence import Occurrence
 from .plan import DailyRow, GroupPlan, PlannedOccurrence, WritePlan
@@ -29,7 +31,8 @@ _GROUP_FIELDS = (
     "taskKey",
     "totalCount",
     "knownCount",
-    "marks.ignored",
+    *MARK_FIELDS,
+    "environments",
     "groupedBy",
 )
 
@@ -51,11 +54,12 @@ class Planner:
         self._first_payloads = first_payloads
         self._title_groups = title_groups
         self._users = users
-        self._notify = bool(project.enabled_rules)
+        self._alerting = Alerting(project, collections)
         # All by group hash.
         self._stored: dict[str, Document] = {}
         self._firsts: dict[str, Payload] = {}
         self._planned: dict[str, GroupPlan] = {}
+        self._added: dict[str, list[Occurrence]] = {}
         self._rows: dict[tuple[str, int], Document] = {}
 
     async def plan(self, occurrences: list[Occurrence], sequence: int) -> WritePlan:
@@ -81,6 +85,9 @@ class Planner:
             else:
                 self._add(occurrence, id.binary, document)
         await self._leave_out_counted_users()
+        for hash, group in self._planned.items():
+            stored, first = ({}, {}) if group.is_new else (self._stored[hash], self._firsts[hash])
+            await self._alerting.decide(group, stored, first, self._added[hash])
         return WritePlan(sequence, list(self._planned.values()))
 
     async def _read(self, occurrences: list[Occurrence]) -> None:
@@ -152,6 +159,7 @@ class Planner:
             planned.group_user = user_key(group.id, occurrence.user_id)
             planned.day_user = user_key(row.id, occurrence.user_id)
         group.occurrences.append(planned)
+        self._added.setdefault(group.hash, []).append(occurrence)
 
     def _add_group(self, occurrence: Occurrence, id_if_new: bytes) -> GroupPlan:
         stored = self._stored.get(occurrence.group_hash, {})
@@ -160,7 +168,6 @@ class Planner:
             hash=occurrence.group_hash,
             is_new=not stored,
             title=occurrence.title[:MAX_NOTIFIED_TITLE],
-            notify=self._notify and not (stored.get("marks") or {}).get("ignored"),
         )
         return group
 

@@ -37,6 +37,7 @@ class PlanWriter:
         """Return the part of the plan that is now stored."""
         groups = await self._insert_groups(plan.groups)
         groups = await self._insert_repetitions(groups)
+        await self._end_marks(groups, plan.sequence)
         await asyncio.gather(self._count_days(groups, plan.sequence), self._record_users(groups))
         # Groups are counted last. An archiver that saw no daily row then either finds `totalCount`
         # changed, or has already deleted the group, which we detect here.
@@ -62,6 +63,20 @@ class PlanWriter:
             if why != DUPLICATE_KEY:  # Hawk's grouper made the group first; the next plan joins it
                 self.refused[planned[index].key] = f"MongoDB refused the event: {why}"
         return {planned[index].id for index in refusals}
+
+    async def _end_marks(self, groups: list[GroupPlan], sequence: int) -> None:
+        updates = [
+            UpdateOne(
+                _not_yet_counted(group.id, sequence) | {"markTerms.id": ended.terms_id},
+                {
+                    "$unset": {f"marks.{ended.mark}": "", "markTerms": ""},
+                    "$set": {"comeback": ended.comeback},
+                },
+            )
+            for group in groups
+            if (ended := group.ended_mark)
+        ]
+        await self._update(self._collections.events, updates)
 
     async def _count_days(self, groups: list[GroupPlan], sequence: int) -> None:
         inserts, updates = [], []
@@ -105,7 +120,9 @@ class PlanWriter:
                     "knownCount": len(repetitions),
                     "usersAffected": len(users),
                 }
-                updates.append(_add_once(group.id, sequence, counts, {}))
+                known = group.known_environments
+                fields = {} if known is None else {"environments": known}
+                updates.append(_add_once(group.id, sequence, counts, fields))
         if await self._update(self._collections.events, updates) == len(groups):
             return set()
         ids = {ObjectId(group.id) for group in groups}
@@ -144,9 +161,13 @@ class PlanWriter:
 
 def _add_once(id: bytes, sequence: int, counts: dict[str, int], fields: Document) -> UpdateOne:
     return UpdateOne(
-        {"_id": ObjectId(id), "sequence": {"$not": {"$gte": sequence}}},
+        _not_yet_counted(id, sequence),
         {"$inc": counts, "$set": {**fields, "sequence": sequence}},
     )
+
+
+def _not_yet_counted(id: bytes, sequence: int) -> Document:
+    return {"_id": ObjectId(id), "sequence": {"$not": {"$gte": sequence}}}
 
 
 def _without(ids: set[bytes], group: GroupPlan) -> GroupPlan:

@@ -6,7 +6,8 @@ Requests, contexts and breadcrumbs keep their structure, by which the grouper ma
 import re
 from typing import Any
 
-from warrener.tracking.cleanup import fields
+from warrener.masking import Secrets
+from warrener.tracking.cleanup import SECRETS, Found, fields
 from warrener.tracking.sentry import CATCHER_VERSION, HAWK_TITLE, MAX_EXCEPTIONS, raised_among
 
 from .fields import Fields, all_but, objects, seconds, text
@@ -37,13 +38,14 @@ def payload_of(event: Fields, header: Fields) -> Fields:
     exceptions = objects(event.get("exception"))[-MAX_EXCEPTIONS:]
     threads = objects(event.get("threads"))
     shown = _owner_of_backtrace(event, exceptions, threads)
-    sentry = all_but(_with_backtrace(event, shown), _CONVERTED)
+    found: Found = []
+    sentry = all_but(_with_backtrace(event, shown, found), _CONVERTED)
     for name in ("message", "logentry"):
         if "params" in (record := fields(event.get(name))):
             sentry[name] = hide_parameters(record, "params", logged_text(record))
     for name, owners in (("exceptions", exceptions), ("threads", threads[:MAX_THREADS])):
         if owners:
-            sentry[name] = [_with_backtrace(each, shown) for each in owners]
+            sentry[name] = [_with_backtrace(each, shown, found) for each in owners]
     addons: Fields = {"sentry": sentry}
     if user_agent := _user_agent(event):
         addons["userAgent"] = user_agent
@@ -53,7 +55,7 @@ def payload_of(event: Fields, header: Fields) -> Fields:
         "title": title,
         HAWK_TITLE: hawk_title if hawk_title != title else None,
         "type": text(event.get("level") or "error"),
-        "backtrace": backtrace_of(frames_of(shown)),
+        "backtrace": backtrace_of(frames_of(shown), found),
         "context": event.get("contexts"),
         "user": _user(fields(event.get("user"))),
         "release": text(event.get("release") or fields(header.get("trace")).get("release")),
@@ -61,6 +63,8 @@ def payload_of(event: Fields, header: Fields) -> Fields:
         "addons": addons,
         "catcherVersion": CATCHER_VERSION,
     }
+    if found:  # The grouper hides them in the rest, once it has hashed the title as it was sent.
+        payload[SECRETS] = Secrets(found).within(payload)
     return {name: value for name, value in payload.items() if value}
 
 
@@ -75,13 +79,13 @@ def _owner_of_backtrace(event: Fields, exceptions: list[Fields], threads: list[F
     )
 
 
-def _with_backtrace(owner: Fields, shown: Fields) -> Fields:
+def _with_backtrace(owner: Fields, shown: Fields, found: Found) -> Fields:
     """Convert an owner's frames, or leave them out if they are the payload's own."""
     converted = dict(owner)
     if rest := all_but(fields(converted.pop("stacktrace", None)), _FRAMES):
         converted["stacktrace"] = rest
     if owner is not shown and (frames := frames_of(owner)):
-        converted["backtrace"] = backtrace_of(frames)
+        converted["backtrace"] = backtrace_of(frames, found)
     return converted
 
 

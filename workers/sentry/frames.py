@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from warrener.masking import mask
-from warrener.tracking.cleanup import as_text, fields
+from warrener.tracking.cleanup import Found, as_text, fields
 
 from .fields import Fields, all_but, objects, text
+from .star_arguments import secret_arguments
 
 INNERMOST_FRAMES = 200
 OUTERMOST_FRAMES = 50
@@ -31,14 +32,15 @@ def frames_of(owner: Fields) -> list[Fields]:
     return objects(fields(owner.get("stacktrace")).get("frames"))
 
 
-def backtrace_of(frames: list[Fields]) -> list[Fields]:
+def backtrace_of(frames: list[Fields], found: Found) -> list[Fields]:
     """Return the frames innermost first. Of a very deep stack, only the two ends are kept."""
     if len(frames) > INNERMOST_FRAMES + OUTERMOST_FRAMES:
         frames = frames[:OUTERMOST_FRAMES] + frames[-INNERMOST_FRAMES:]
-    return [_convert(frame) for frame in reversed(frames)]
+    found += secret_arguments(frames)
+    return [_convert(frame, found) for frame in reversed(frames)]
 
 
-def _convert(frame: Fields) -> Fields:
+def _convert(frame: Fields, found: Found) -> Fields:
     get = frame.get
     file = get("filename") or get("abs_path") or get("module") or get("instruction_addr")
     line = _position(get("lineno")) or 0
@@ -53,7 +55,7 @@ def _convert(frame: Fields) -> Fields:
         converted["sourceCode"] = source
     if variables := fields(get("vars")):
         # Mask first: flattening separates a name from its value in pairs like ["Cookie", "..."].
-        converted["arguments"] = list(islice(_flatten(mask(variables), ""), MAX_ARGUMENTS))
+        converted["arguments"] = list(islice(_flatten(mask(variables, found), ""), MAX_ARGUMENTS))
     return all_but(frame, _CONVERTED_WITH_SOURCE if line else _CONVERTED) | converted
 
 

@@ -34,7 +34,10 @@ class Secrets:
         self._texts = sorted(filter(_is_distinctive, forms), key=lambda text: (-len(text), text))
 
     def hide(self, value: Any, skip: Collection[str] = ()) -> Any:
-        """Return text or decoded JSON without these secrets, except under the keys in `skip`."""
+        """Return text or decoded JSON without these secrets.
+
+        Under the keys in `skip` only long secrets are hidden, since a short one is there by chance.
+        """
         present = self.within(value)
         return _Replacer(present, skip).apply(value, MAX_DEPTH) if present else value
 
@@ -59,9 +62,7 @@ class _Replacer:
             return self._without_short(self._without_long(value))
         if isinstance(value, dict) and depth:
             return {
-                self._without_long(key) if isinstance(key, str) else key: (
-                    item if key in self._skip else self.apply(item, depth - 1)
-                )
+                self._apply_long(key): self._apply_under(key, item, depth - 1)
                 for key, item in value.items()
             }
         if isinstance(value, list) and depth:
@@ -69,6 +70,14 @@ class _Replacer:
         if type(value) is int and 1000 <= value < 10**11 and str(value) in self._short:
             return FILTERED
         return value
+
+    def _apply_under(self, key: Any, value: Any, depth: int) -> Any:
+        if key in self._skip and not isinstance(value, dict | list):
+            return self._apply_long(value)
+        return self.apply(value, depth)
+
+    def _apply_long(self, value: Any) -> Any:
+        return self._without_long(value) if isinstance(value, str) else value
 
     def _without_long(self, text: str) -> str:
         for secret in self._long:

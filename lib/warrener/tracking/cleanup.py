@@ -8,13 +8,33 @@ from typing import Any, TypeVar
 import msgspec
 
 from warrener.errors import NonCriticalError
-from warrener.masking import FILTERED, is_secret, mask, mask_code, mask_text
+from warrener.masking import FILTERED, Secrets, is_secret_value, mask, mask_code
 
 Payload = dict[str, Any]
 Part = TypeVar("Part")
+Found = list[Any]
+"""Collects the secrets that masking takes out of an event."""
 
 SOURCE_LINE_LENGTH = 140  # in UTF-16 units, as JavaScript counts
 STORED_DEPTH = 64
+SECRETS = "warrenerSecrets"
+"""A payload's field for values that an earlier worker masked in part of it. It is not stored."""
+# A password such as "shop" or "1234" must not change where an error is or what kind it is.
+_STRUCTURAL_FIELDS = frozenset(
+    (
+        "file",
+        "abs_path",
+        "module",
+        "function",
+        "line",
+        "column",
+        "timestamp",
+        "type",
+        "level",
+        "environment",
+        "release",
+    )
+)
 _ENCODED_FIELDS = ("context", "addons")  # stored as JSON text
 _MAX_CACHED_SIZE = 2560  # bytes
 _INT32 = 2**31
@@ -31,16 +51,20 @@ def title_of(payload: Payload) -> str:
 
 def clean(payload: Payload) -> Payload:
     """Return a masked, normalised copy. Copies share cached parts, so do not modify the result."""
-    cleaned: Payload = mask({**payload, "backtrace": None})
+    found: Found = []
+    cleaned: Payload = mask({**payload, "backtrace": None}, found)
+    cleaned.pop(SECRETS, None)
     cleaned["title"] = title_of(cleaned)
     if "backtrace" in payload:
-        cleaned["backtrace"] = _clean_backtrace(payload["backtrace"])
+        cleaned["backtrace"] = _clean_backtrace(payload["backtrace"], found)
     else:
         del cleaned["backtrace"]
     if cleaned.get("release") is None:
         cleaned.pop("release", None)
     else:
         cleaned["release"] = as_text(cleaned["release"])
+    if found:
+        cleaned = Secrets(found).hide(cleaned, skip=_STRUCTURAL_FIELDS)
     return cleaned
 
 
@@ -67,7 +91,7 @@ def from_stored(stored: Any) -> Payload:
     for frame in _as_list(payload.get("backtrace")):
         if isinstance(frame, dict):
             # Use the same objects that `clean` returns, so that `diff` can skip them by identity.
-            shared = _clean_frame(frame)
+            shared = _clean_frame(frame, [])
             if msgspec.json.encode(shared) == msgspec.json.encode(frame):
                 frame.update(shared)
     return payload
@@ -98,48 +122,53 @@ def objects_in(value: Any) -> list[dict[str, Any]]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _memoized(clean_part: Callable[[Any], Part]) -> Callable[[Any], Part]:
+def _memoized(clean_part: Callable[[Any, Found], Part]) -> Callable[[Any, Found], Part]:
     """Cache results by their input's JSON, since a repeated error sends the same frames again."""
 
     @lru_cache(maxsize=4096)
-    def clean_json(text: bytes) -> Part:
-        return clean_part(msgspec.json.decode(text))
+    def clean_json(text: bytes) -> tuple[Part, Found]:
+        found: Found = []
+        return clean_part(msgspec.json.decode(text), found), found
 
-    def memoized(value: Any) -> Part:
+    def memoized(value: Any, found: Found) -> Part:
         text = msgspec.json.encode(value)
-        return clean_json(text) if len(text) <= _MAX_CACHED_SIZE else clean_part(value)
+        if len(text) > _MAX_CACHED_SIZE:
+            return clean_part(value, found)
+        part, secrets = clean_json(text)
+        found += secrets
+        return part
 
     return memoized
 
 
-def _clean_backtrace(backtrace: Any) -> list[Payload] | None:
+def _clean_backtrace(backtrace: Any, found: Found) -> list[Payload] | None:
     frames = backtrace if isinstance(backtrace, list) else [backtrace]
-    return [_clean_frame(frame) for frame in frames if frame] or None
+    return [_clean_frame(frame, found) for frame in frames if frame] or None
 
 
-def _clean_frame(frame: Any) -> Payload:
+def _clean_frame(frame: Any, found: Found) -> Payload:
     if not isinstance(frame, dict):
-        return {"file": as_text(mask(frame))}
+        return {"file": as_text(mask(frame, found))}
     if (arguments := frame.get("arguments")) is None:
-        return _clean_location(frame)
-    location = _clean_location({**frame, "arguments": None})
-    return {**location, "arguments": _clean_arguments(arguments)}
+        return _clean_location(frame, found)
+    location = _clean_location({**frame, "arguments": None}, found)
+    return {**location, "arguments": _clean_arguments(arguments, found)}
 
 
 @_memoized
-def _clean_location(frame: Payload) -> Payload:
+def _clean_location(frame: Payload, found: Found) -> Payload:
     """Clean all but the arguments, the only part of a frame that differs between repetitions."""
-    cleaned = {}
+    cleaned: Payload = {}
     for name, value in frame.items():
-        if clean_field := _FRAME_FIELDS.get(name):
-            cleaned[name] = None if value is None else clean_field(value)
+        if value is not None and name in ("file", "function"):
+            cleaned[name] = as_text(mask(value, found))
+        elif value is not None and name in ("line", "column"):
+            cleaned[name] = _clean_position(value)
+        elif value is not None and name == "sourceCode":
+            cleaned[name] = _clean_source(value, found)
         else:
-            cleaned |= mask({name: value})
+            cleaned |= mask({name: value}, found)
     return cleaned
-
-
-def _clean_text(value: Any) -> str:
-    return mask_text(value) if type(value) is str else as_text(mask(value))
 
 
 def _clean_position(value: Any) -> int | None:
@@ -152,49 +181,45 @@ def _clean_position(value: Any) -> int | None:
 
 
 @_memoized
-def _clean_arguments(arguments: Any) -> list[str]:
+def _clean_arguments(arguments: Any, found: Found) -> list[str]:
     if isinstance(arguments, dict):
-        return [f"{name}={as_text(value)}" for name, value in mask(arguments).items()]
-    return [as_text(each) for each in mask([*map(_hide_argument, _as_list(arguments))])]
+        return [f"{name}={as_text(value)}" for name, value in mask(arguments, found).items()]
+    hidden = [_hide_argument(each, found) for each in _as_list(arguments)]
+    return [as_text(each) for each in mask(hidden, found)]
 
 
-def _hide_argument(argument: Any) -> Any:
+def _hide_argument(argument: Any, found: Found) -> Any:
     """In `name=value` with a secret name, hide everything after the first `=`."""
     if isinstance(argument, str):
-        name, sign, _ = argument.partition("=")
-        if sign and is_secret(name):
+        name, sign, value = argument.partition("=")
+        if sign and is_secret_value(name, value):
+            found.append({name.rpartition(".")[2]: value})
             return f"{name}={FILTERED}"
     return argument
 
 
 @_memoized
-def _clean_source(lines: Any) -> list[Payload]:
+def _clean_source(lines: Any, found: Found) -> list[Payload]:
     return [
-        {"line": _clean_position(row.get("line")), "content": _clean_line(row.get("content"))}
+        {
+            "line": _clean_position(row.get("line")),
+            "content": _clean_line(row.get("content"), found),
+        }
         for row in _as_list(lines)
         if isinstance(row, dict)
     ]
 
 
-def _clean_line(content: Any) -> str | None:
+def _clean_line(content: Any, found: Found) -> str | None:
     if content is None:
         return None
     # Mask twice the length that is kept, to recognise a secret that spans the cut.
     text = as_text(content)
-    code = mask_code(text[: 2 * SOURCE_LINE_LENGTH])
+    code = mask_code(text[: 2 * SOURCE_LINE_LENGTH], found)
     units = code.encode("utf-16-le")
     if len(units) <= 2 * SOURCE_LINE_LENGTH and len(text) <= 2 * SOURCE_LINE_LENGTH:
         return code
     return units[: 2 * SOURCE_LINE_LENGTH].decode("utf-16-le", errors="ignore") + "…"
-
-
-_FRAME_FIELDS: dict[str, Callable[[Any], Any]] = {
-    "file": _clean_text,
-    "function": _clean_text,
-    "line": _clean_position,
-    "column": _clean_position,
-    "sourceCode": _clean_source,
-}
 
 
 def _as_list(value: Any) -> list[Any]:

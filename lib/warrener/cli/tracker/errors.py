@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
 from warrener.cli.common import AsJson, Limit, one_line, print_json, print_list
 from warrener.cli.tracker.common import with_database
+from warrener.cli.tracker.times import parse_time
 from warrener.errors import WarrenerError
 
 if TYPE_CHECKING:
     from warrener.db import Mongo
     from warrener.tracking.admin.filters import Filter, Tally
-    from warrener.tracking.admin.groups import Group, Mark
+    from warrener.tracking.admin.groups import Group
     from warrener.tracking.cleanup import Payload
+    from warrener.tracking.marks import Mark
     from warrener.tracking.projects import Project
 
 
@@ -136,15 +138,31 @@ def count(
 
 
 @app.command()
-def resolve(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> None:
-    """Mark errors as fixed. One that comes back is listed again, as regressed."""
-    _mark(ids, "resolved", project, as_json)
+def resolve(
+    ids: Ids,
+    next_release: Annotated[
+        bool, typer.Option("--next-release", help="Expect it until a new release is deployed.")
+    ] = False,
+    project: ProjectFilter = None,
+    as_json: AsJson = False,
+) -> None:
+    """Mark errors as fixed. One that comes back is listed as regressed, and alerts again."""
+    _mark(ids, "resolved", project, as_json, next_release=next_release)
 
 
 @app.command()
-def ignore(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> None:
+def ignore(
+    ids: Ids,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 12h, 7d or 2030-01-31T09:00 (UTC).")
+    ] = None,
+    count: Annotated[int | None, typer.Option(help="Until it occurs this many more times.")] = None,
+    project: ProjectFilter = None,
+    as_json: AsJson = False,
+) -> None:
     """Hide errors and stop their alerts. They are still counted."""
-    _mark(ids, "ignored", project, as_json)
+    end = None if until is None else parse_time(until)
+    _mark(ids, "ignored", project, as_json, until=end, count=count)
 
 
 @app.command()
@@ -153,21 +171,27 @@ def reopen(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> 
     _mark(ids, None, project, as_json)
 
 
-def _mark(ids: list[str], mark: Mark | None, project: str | None, as_json: bool) -> None:
-    from warrener.tracking.admin.groups import SHORT_ID, choose_group, mark_group
+def _mark(
+    ids: list[str], mark: Mark | None, project: str | None, as_json: bool, **terms: Any
+) -> None:
+    from warrener.tracking.admin.groups import SHORT_ID, choose_group
+    from warrener.tracking.admin.marks import mark_group, releases_of
 
     async def mark_all(db: Mongo) -> list[Group]:
         projects = await _projects(db, project)
         # Every id is looked up first, so that one wrong id changes nothing.
         chosen = [await choose_group(db, projects, id) for id in ids]
-        return [await mark_group(db, group, mark) for group in chosen]
+        for group in chosen if terms.get("next_release") else ():
+            await releases_of(db, group)
+        return [await mark_group(db, group, mark, **terms) for group in chosen]
 
     marked = with_database(mark_all)
     if as_json:
         return print_json(marked)
     for group in marked:
         done = (mark or "reopened").capitalize()
-        typer.echo(f"{done} {group.group_hash[:SHORT_ID]}: {one_line(group.title[:200])}")
+        end = f" {group.terms}" if group.terms else ""
+        typer.echo(f"{done} {group.group_hash[:SHORT_ID]}{end}: {one_line(group.title[:200])}")
 
 
 def _filter(

@@ -77,7 +77,7 @@ def _fields(group: Group, payload: Payload) -> dict[str, Any]:
     return {
         "Id": group.group_hash[:SHORT_ID],
         "Project": group.project,
-        "Status": group.status,
+        "Status": f"{group.status} {group.terms}" if group.terms else group.status,
         "Seen": f"{plural(group.count, 'time')}, by {plural(group.users, 'known user')}",
         "First": f"{date(group.first_seen)} ({ago(group.first_seen)})",
         "Last": f"{date(group.last_seen)} ({ago(group.last_seen)})",

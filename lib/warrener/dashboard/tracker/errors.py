@@ -10,12 +10,13 @@ from warrener.dashboard.backend import BACKEND
 from warrener.dashboard.responses import form_field, redirect, render
 from warrener.db import Mongo
 from warrener.errors import WarrenerError
-from warrener.tracking.admin import browse, groups
+from warrener.tracking.admin import browse, groups, marks
 from warrener.tracking.admin.filters import Filter
-from warrener.tracking.admin.groups import STATUS_FILTERS, Group, Mark
+from warrener.tracking.admin.groups import STATUS_FILTERS, Group
 from warrener.tracking.admin.projects import project_names
 from warrener.tracking.grouping.frames import own_frame
 from warrener.tracking.grouping.key import describe_rule
+from warrener.tracking.marks import Mark
 from warrener.tracking.projects import Project, find_project
 
 routes = web.RouteTableDef()
@@ -84,7 +85,7 @@ async def show_group(request: web.Request) -> web.Response:
 @routes.post("/errors/{project}/{group}/{action:resolve|ignore|reopen}")
 async def mark_group(request: web.Request) -> web.Response:
     db, mark = request.app[BACKEND].db, _MARKS[request.match_info["action"]]
-    group = await groups.mark_group(db, await _group(db, request), mark)
+    group = await marks.mark_group(db, await _group(db, request), mark)
     flash = f"{(mark or 'reopened').capitalize()}: {group.title[:100]}"
     return redirect(await form_field(request, "back"), flash)
 

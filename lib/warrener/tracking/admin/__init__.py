@@ -5,13 +5,15 @@ Grouping patterns need the `tracker` extra, so they are imported from `admin.pat
 
 from warrener.tracking.admin.browse import list_groups
 from warrener.tracking.admin.filters import Filter, count_by
-from warrener.tracking.admin.groups import Group, choose_group, mark_group, read_occurrence
+from warrener.tracking.admin.groups import Group, choose_group, read_occurrence
+from warrener.tracking.admin.marks import mark_group
 from warrener.tracking.admin.projects import (
     choose_project,
     create_project,
     list_projects,
     set_grouping,
     set_rate,
+    set_retention,
 )
 from warrener.tracking.admin.rules import Rule, add_rule, enable_rule, list_rules, remove_rule
 
@@ -33,4 +35,5 @@ __all__ = [
     "remove_rule",
     "set_grouping",
     "set_rate",
+    "set_retention",
 ]

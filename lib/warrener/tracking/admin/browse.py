@@ -20,15 +20,13 @@ from warrener.tracking.admin.groups import (
     NEEDING_ATTENTION,
     SUMMARY,
     Group,
-    GroupStatus,
-    Mark,
     apply_repetition,
     group_of,
-    number,
     stored_in,
 )
 from warrener.tracking.admin.projects import from_each
 from warrener.tracking.cleanup import Payload, from_stored
+from warrener.tracking.marks import GroupStatus, Mark, number
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import DAY, ProjectCollections, day_of
 

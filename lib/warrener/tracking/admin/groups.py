@@ -1,10 +1,9 @@
-"""Finding, reading and marking groups of errors."""
+"""Finding and reading groups of errors."""
 
 import re
-import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import msgspec
 from bson import ObjectId
@@ -16,12 +15,10 @@ from warrener.tracking.admin.filters import EVERYTHING, Filter, matching_hashes
 from warrener.tracking.admin.projects import from_each, name_of
 from warrener.tracking.cleanup import Payload, as_text, clean, from_stored
 from warrener.tracking.delta import patch
+from warrener.tracking.marks import MARK_FIELDS, GroupStatus, number, status_of, terms_of
 from warrener.tracking.projects import Project
 from warrener.tracking.sentry import task_id_of
 from warrener.tracking.storage import EVENTS_DATABASE, ProjectCollections
-
-GroupStatus = Literal["open", "regressed", "resolved", "ignored"]
-Mark = Literal["resolved", "ignored"]
 
 NEEDING_ATTENTION: tuple[GroupStatus, ...] = ("open", "regressed")
 STATUS_FILTERS: dict[str, tuple[GroupStatus, ...]] = {
@@ -35,7 +32,7 @@ SHORT_ID = 8
 _HASH_PREFIX = re.compile(r"[0-9a-f]{4,64}")
 _LATEST_FIRST = [("groupingTimestamp", -1), ("lastRepetitionTime", -1)]
 SUMMARY = [
-    *("groupHash", "catcherType", "totalCount", "usersAffected", "timestamp", "marks"),
+    *("groupHash", "catcherType", "totalCount", "usersAffected", "timestamp", *MARK_FIELDS),
     *("groupedBy", "payload.title"),
 ]
 
@@ -57,6 +54,8 @@ class Group(msgspec.Struct, rename="camel"):
     last_seen: float
     grouped_by: str = "title"
     """The rule that made the group. docs/grouping.md lists them."""
+    terms: str | None = None
+    """When its mark ends, such as "from the next release"."""
 
 
 async def choose_group(db: Mongo, projects: Sequence[Project], id: str) -> Group:
@@ -148,17 +147,6 @@ def apply_repetition(first: Payload, repetition: Document, only: Sequence[str] =
     return payload
 
 
-async def mark_group(db: Mongo, group: Group, mark: Mark | None) -> Group:
-    """Mark the group as resolved or ignored, replacing the other mark. None reopens it."""
-    others = {f"marks.{name}": "" for name in ("resolved", "ignored") if name != mark}
-    change: Document = {"$unset": others}
-    if mark:
-        # A client's clock may be ahead of ours, and stored events must not count as a regression.
-        change["$set"] = {f"marks.{mark}": max(int(time.time()), group.last_seen)}
-    await stored_in(db, group.project_id).events.update_one({"_id": ObjectId(group.id)}, change)
-    return msgspec.structs.replace(group, status=mark or "open")
-
-
 async def latest_daily_row(stored: ProjectCollections, group_hash: str) -> Document:
     return await stored.daily.find_one({"groupHash": group_hash}, sort=_LATEST_FIRST) or {}
 
@@ -170,6 +158,7 @@ def stored_in(db: Mongo, project_id: str) -> ProjectCollections:
 def group_of(project: Project, row: Document, last_seen: Any) -> Group:
     first_seen = number(row.get("timestamp"))
     last_seen = number(last_seen) or first_seen
+    status, terms = status_of(row, last_seen), terms_of(row)
     return Group(
         id=str(row["_id"]),
         group_hash=row["groupHash"],
@@ -177,25 +166,11 @@ def group_of(project: Project, row: Document, last_seen: Any) -> Group:
         project=name_of(project),
         title=mask_text(as_text(from_stored(row.get("payload")).get("title", ""))),
         catcher_type=str(row.get("catcherType", "")),
-        status=_status(row.get("marks") or {}, last_seen),
+        status=status,
         count=int(number(row.get("totalCount"))),
         users=int(number(row.get("usersAffected"))),
         first_seen=first_seen,
         last_seen=last_seen,
         grouped_by=str(row.get("groupedBy", "title")),
+        terms=terms.describe() if terms and terms.mark == status else None,
     )
-
-
-def _status(marks: Document, last_seen: float) -> GroupStatus:
-    if marks.get("ignored"):
-        return "ignored"
-    if not marks.get("resolved"):
-        return "open"
-    return "regressed" if 0 < number(marks["resolved"]) < last_seen else "resolved"
-
-
-def number(value: Any) -> float:
-    """A plain number, whichever BSON type it had."""
-    if isinstance(value, float):
-        return value
-    return int(value) if isinstance(value, int) else 0
