@@ -11,7 +11,7 @@ from tests.support.mongodb import MongoDB
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.redis import Redis
-from workers.grouper.lease import LEASE_TIMEOUT
+from warrener.tracking.writing.lease import LEASE_TIMEOUT
 
 WORKERS = {"default": "default", "grouper 1": "grouper", "grouper 2": "grouper"}
 

@@ -139,6 +139,31 @@ def test_a_pattern_is_checked_and_then_obeyed_by_the_grouper(warrener):
     assert warrener.json("project pattern list") == []
 
 
+def test_retention_environments_terms_and_deletion_have_commands(warrener):
+    assert "kept for 90 days" in warrener("project create shop")
+    shop = warrener.json("project show")
+    warrener.refuses("project retention 0", "from 1, or `forever`")
+    for days, stored in (("7", 7), ("forever", 0)):
+        warrener(f"project retention {days}")
+        assert warrener.json("project list")[0]["retentionDays"] == stored
+    rule = warrener.json("project rule add --email a@example.com --environment production")
+    assert rule["environments"] == ["production"]
+
+    events = [({"title": "A", "release": "1", "user": {"id": id}}, 0) for id in ("ann", "bob")]
+    warrener.report(shop, *events)
+    id = warrener.json("errors list")[0]["id"]
+    assert "from the next release" in warrener(f"errors resolve {id} --next-release")
+    assert "UTC, or until it has occurred 7" in warrener(f"errors ignore {id} --until 2h --count 5")
+    warrener.refuses(f"errors ignore {id} --until soon", "not a time")
+
+    assert warrener("project delete-user ann --yes") == "Deleted 1 event.\n"
+    assert warrener.json(f"errors show {id} --first")["payload"]["user"] == {"id": "bob"}
+    warrener(f"errors delete {id} --yes")
+    assert warrener.json("errors list --status all") == []
+    warrener("project delete shop --yes")
+    assert warrener.json("project list") == []
+
+
 def test_errors_are_listed_latest_first_and_a_resolved_one_can_regress(warrener):
     def listed(options=""):
         return [(g["title"], g["status"]) for g in warrener.json(f"errors list {options}")]

@@ -146,7 +146,12 @@ def test_projects_rules_source_maps_and_marked_errors_go_on(old, new, receiver):
         ("Returns", "regressed", 2, 1),
         ("Timeout after 5", "open", 2, 1),
     ]
-    alerted = [("/new", "Minified"), ("/new", "Queued"), ("/often", "Frequent")]
+    alerted = [
+        ("/new", "Minified"),
+        ("/new", "Queued"),
+        ("/new", "Returns"),
+        ("/often", "Frequent"),
+    ]
     wait_for(lambda: summary(new), expected)
     wait_for(lambda: alerts(posts), alerted)
     wait_for(new.backlog, {})

@@ -7,6 +7,7 @@ import msgspec
 
 from warrener import Cron, SettingError, WarrenerError, Worker
 from warrener.stores.outages import is_outage
+from warrener.tracking.admin.deletion import delete_remains, deleted_projects
 from warrener.tracking.bundles import delete_abandoned
 from warrener.tracking.projects import RETENTION_FIELD, Project, projects_collection
 from warrener.tracking.senders.http import HookClient
@@ -60,6 +61,8 @@ class Archiver(Worker[bool]):
                     raise
                 self.logger.exception("a project was not archived", project=project.id)
                 failed.append(project.id)
+        for id in await deleted_projects(self.db):  # An upload may have been on its way.
+            await delete_remains(self.db, id)
         await delete_abandoned(self.db)
         self.logger.info(
             "archived", **{kind: deleted[kind] for kind in ("events", "releases", "maps")}

@@ -13,9 +13,9 @@ from warrener.tracking.labels import environment_of, label
 from warrener.tracking.marks import Terms, mark_of, number, status_of, terms_of
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import ProjectCollections
+from warrener.tracking.writing.plan import EndedMark, GroupPlan
 
 from .occurrence import Occurrence
-from .plan import EndedMark, GroupPlan
 
 MAX_ENVIRONMENTS = 20  # that a group remembers, besides those that a rule names
 

@@ -9,9 +9,9 @@ from structlog.typing import FilteringBoundLogger
 from warrener.db import Collection
 from warrener.tracking.patterns import Pattern, PatternError
 from warrener.tracking.projects import Project
+from warrener.tracking.writing.queries import find_present
 
 from .occurrence import Occurrence
-from .queries import find_present
 
 # Each title adds to a pattern's budget of CPU time. One that overspends is suspended.
 BUDGET_PER_TITLE = 0.0005  # seconds

@@ -13,14 +13,14 @@ from warrener.tracking.labels import labels_of
 from warrener.tracking.marks import MARK_FIELDS
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import ProjectCollections
+from warrener.tracking.writing.plan import DailyRow, GroupPlan, PlannedOccurrence, WritePlan
+from warrener.tracking.writing.queries import find_all, find_daily_rows, find_present
+from warrener.tracking.writing.users import AffectedUsers, backfill_users, user_key
 
 from .alerting import Alerting
 from .first_payloads import FirstPayloads
 from .occurrence import Occurrence
-from .plan import DailyRow, GroupPlan, PlannedOccurrence, WritePlan
-from .queries import find_all, find_daily_rows, find_present
 from .title_groups import TitleGroups
-from .users import AffectedUsers, backfill_users, user_key
 
 MAX_PLAN_SIZE = 12 * 2**20  # a plan lives in one document, which MongoDB limits to 16 MB
 MAX_NOTIFIED_TITLE = 16_384
@@ -34,6 +34,7 @@ _GROUP_FIELDS = (
     *MARK_FIELDS,
     "environments",
     "groupedBy",
+    "revision",
 )
 
 
@@ -103,7 +104,7 @@ class Planner:
         )
         as_first = {group.get("taskKey") for group in groups}.intersection(keys)
         self.settled = dict.fromkeys(as_first | as_repetition)
-        firsts = await self._first_payloads.of(events, [group["_id"] for group in groups])
+        firsts = await self._first_payloads.of(events, groups)
         with_users = _hashes_of([each for each in occurrences if each.user_id])
         for group in groups:
             hash, first = group["groupHash"], firsts.get(group["_id"])

@@ -10,7 +10,7 @@ from warrener import BatchWorker, CriticalError, Message, NonCriticalError, Task
 from warrener.stores.outages import is_outage
 from warrener.tracking.cleanup import Payload
 from warrener.tracking.events import NOTIFIER, Event, GroupUpdate
-from warrener.tracking.projects import Project, find_projects
+from warrener.tracking.projects import Project, find_project, find_projects
 from warrener.tracking.storage import (
     LEASES,
     USERS,
@@ -18,17 +18,17 @@ from warrener.tracking.storage import (
     ensure_indexes_or_warn,
     primary_events_database,
 )
+from warrener.tracking.writing.lease import LeaseStore, ProjectLease
+from warrener.tracking.writing.plan import WritePlan
+from warrener.tracking.writing.users import AffectedUsers
+from warrener.tracking.writing.writer import PlanWriter
 
 from .chart import Chart
 from .first_payloads import FirstPayloads
-from .lease import LeaseStore, ProjectLease
 from .occurrence import Occurrence
 from .patterns import PatternGrouper
-from .plan import WritePlan
 from .planner import Planner
 from .title_groups import TitleGroups
-from .users import AffectedUsers
-from .writer import PlanWriter
 
 PROJECTS_AT_ONCE = 64
 MAX_STALLED_PLANS = 3  # before the tasks go back to the queue
@@ -96,6 +96,9 @@ class GrouperWorker(BatchWorker[Event[Payload]]):
         """Run one plan. Return the task keys that it settled, with the reason for any refusal."""
         settled: dict[str, str | None] = {}
         async with ProjectLease(self._leases, project.id) as lease:
+            if lease.was_deleted and not await find_project(self.db, project.id):
+                await collections.drop()  # Making sure of its indexes may have made them again.
+                return dict.fromkeys(each.key for each in waiting)
             if (plan := lease.unfinished_plan) is None:
                 for occurrence in waiting:
                     occurrence.assign_by_rule(project.groups_by_title)

@@ -33,7 +33,7 @@ _KEY_PURPOSES = (
     "access|account|admin|aes|api|app|application|auth|cipher|client|consumer|crypto|decrypt(?:ion)?"
     "|deploy|enc|encrypt(?:ion)?|fernet|functions|gpg|hmac|jwt|licen[cs]e|master|pgp|priv|private"
     "|recovery|role|rsa|secret|security|server|service|session|shared|sign(?:ing)?|ssh|ssl|stream"
-    "|subscription|tls|webhook|write"
+    "|subscription|tls|unseal|webhook|write"
 )
 
 # These match a name written in lower case with underscores: "X-Api-Key" is "x_api_key".
@@ -48,8 +48,8 @@ _NAMES = {
         r"^(?:auth|bearer|session|sid|card|pan|pin|cloudpayments_?public_?id)$"
         r"|(?:token|dsn|secrets|credentials?|session_?id|sess_?id|card_?(?:number|no|num)"
         r"|credit_?card|security_?code|(?:security|secret)_?answer)$"
-        r"|(?:^|_)(?:jwt|[th]?otp|ssn|cvv|cvc|csrf|xsrf|creds|pepper|(?:basic|http|proxy)_auth"
-        r"|(?:card|user|atm|sim)_pin|cc_number|social_security_number|code_verifier|(?:amz|goog)_signature"
+        r"|(?:^|_)(?:jwt|[th]?otp|ssn|cvv|cvc|csrf|xsrf|creds|pepper|sess|passkey|kubeconfig|(?:basic|http|proxy)_auth"
+        r"|(?:card|user|atm|sim)_pin|cc_number|social_security_number|(?:code|oauth)_verifier|(?:amz|goog)_signature"
         r"|(?:access|refresh|auth|api)_tokens|(?:client|saml)_(?:assertion|response)"
         r"|(?:t?otp|mfa|2_?fa|two_factor|pin|auth|authorization|verification|recovery|backup|reset"
         r"|sms|one_time)"
@@ -66,7 +66,7 @@ _ORDINARY_NAME = lazy_pattern(
     r"^(?:has|have|is|was|can|should|needs?|requires?|uses?|show|allow|accept|forgot|enable|num|min|max)_(?!pass$)"
     r"|(?:error|exception|warning)s?$"  # "InvalidPasswordError: ..." is a title
     r"|_(?:at|on|date|time|age|days|expiry|expires|expired|expiration|timeout|ttl|len|length|count"
-    r"|attempts|policy|rules|strength|score|required|enabled|valid|changed|status|type|method"
+    r"|attempts|policy|rules|strength|score|required|enabled|valid|changed|status|source|type|method"
     r"|algorithm|hashers?|validators?|field|label|placeholder|prompt|name|file|path|view|form"
     r"|template|page|route|service|sent|shown)$"
     r"|passwordless|(?:^|_)(?:first|second|third|last|next|single|multi|render|compiler|forward"

@@ -43,6 +43,7 @@ _AFTER_WORD = {
     ),
     "Basic ": lazy_pattern(r"(Basic )(?=\w{0,20}[a-z][A-Z0-9]{2}|\w*+=)[\w+/]{11,}=*"),
     "curl ": lazy_pattern(r"""( (?:-u|--user) ['"]?[^\s:'"]*+:)[^\s'"]+"""),
+    "docker login ": lazy_pattern(r"(docker login (?:[^\s|;]{1,100}+ ){0,10}?-p )\S+"),
     "mysql": lazy_pattern(r"""(mysql\w{0,5} (?:[^\s|;]{1,100}+ ){0,10}?-p)\S+"""),
     "redis-cli ": lazy_pattern(r"(redis-cli (?:[^\s|;]{1,100}+ ){0,10}?-a )\S+"),
     "sshpass ": lazy_pattern(r"(sshpass -p ?)\S+"),

@@ -102,6 +102,11 @@ class ProjectCollections:
     def __iter__(self) -> Iterator[Collection]:
         return iter((self.events, self.repetitions, self.daily, self.users))
 
+    async def drop(self) -> None:
+        for collection in (self.repetitions, self.daily, self.events):
+            await collection.drop()
+        await self.users.delete_many({"projectId": self.id})
+
 
 def primary_events_database(db: Mongo) -> Database:
     """For workers whose writes depend on what they read, which a secondary may not have yet."""

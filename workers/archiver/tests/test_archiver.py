@@ -7,9 +7,9 @@ from bson import ObjectId
 
 from tests.senders.support import SECRET_PATH
 from warrener.tracking.storage import DAY, day_of
+from warrener.tracking.writing.writer import PlanWriter
 from workers.archiver import Archiver, expiry
 from workers.grouper import GrouperWorker
-from workers.grouper.writer import PlanWriter
 
 
 @pytest.fixture

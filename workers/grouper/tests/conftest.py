@@ -136,6 +136,8 @@ def freezer(monkeypatch):
     for name in WRITES:
         write = getattr(AsyncIOMotorCollection, name)
         monkeypatch.setattr(AsyncIOMotorCollection, name, freezer.wrap(write))
-    monkeypatch.setattr("workers.grouper.lease.LEASE_TIMEOUT", 0.05)
-    monkeypatch.setattr("workers.grouper.lease.HEARTBEAT_INTERVAL", 60)  # it would count as a write
+    monkeypatch.setattr("warrener.tracking.writing.lease.LEASE_TIMEOUT", 0.05)
+    monkeypatch.setattr(
+        "warrener.tracking.writing.lease.HEARTBEAT_INTERVAL", 60
+    )  # it would count as a write
     return freezer

@@ -6,7 +6,6 @@ from functools import wraps
 import msgspec
 import pytest
 import sentry_sdk
-from sentry_sdk.scrubber import EventScrubber
 
 from warrener.tracking.cleanup import SECRETS, clean
 from workers.sentry.convert import payload_of
@@ -43,22 +42,24 @@ def try_to(log_in, typed):
     log_in("annabel", typed)
 
 
-def captured(log_in, **options):
+def captured(log_in):
     events = []
-    client = sentry_sdk.Client(before_send=lambda event, hint: events.append(event), **options)
+    client = sentry_sdk.Client(
+        dsn="", default_integrations=False, before_send=lambda event, hint: events.append(event)
+    )
     try:
         try_to(log_in, "".join(["sword", "fish"]))
     except ValueError as error:
-        event, hint = sentry_sdk.utils.event_from_exception(error, client.options)
-        client.capture_event(event, hint)
+        client.capture_event(*sentry_sdk.utils.event_from_exception(error, client.options))
     return json.loads(json.dumps(events[0]))
 
 
 @pytest.mark.parametrize("log_in", [login, Accounts().login])
-@pytest.mark.parametrize("scrubbed_by_sdk", [None, []], ids=["default", "not scrubbed"])
-def test_a_password_that_passes_through_a_decorator_is_in_no_frame(log_in, scrubbed_by_sdk):
-    options = {"dsn": "", "default_integrations": False}
-    event = captured(log_in, event_scrubber=EventScrubber(scrubbed_by_sdk), **options)
+@pytest.mark.parametrize("as_sent", ["'swordfish'", "[Filtered]"])
+def test_a_password_that_passes_through_a_decorator_is_in_no_frame(log_in, as_sent):
+    event = captured(log_in)
+    # Whether an SDK removes a variable of this name depends on its version and options.
+    event["exception"]["values"][0]["stacktrace"]["frames"][-1]["vars"]["password"] = as_sent
     assert "swordfish" in json.dumps(event)
 
     stored = clean(msgspec.to_builtins(payload_of(event, {})))

@@ -24,6 +24,7 @@ ProjectName = Annotated[
     typer.Option("--project", "-p", help="Its name or id. Needed if there are several."),
 ]
 ListedId = Annotated[str, typer.Argument(help="As `list` shows it.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 
 
 class Period(StrEnum):

@@ -1,4 +1,4 @@
-"""`warrener errors list|show|count|resolve|ignore|reopen`."""
+"""`warrener errors list|show|count|resolve|ignore|reopen|delete`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
+from warrener._util.text import plural
 from warrener.cli.common import AsJson, Limit, one_line, print_json, print_list
-from warrener.cli.tracker.common import with_database
+from warrener.cli.tracker.common import Yes, with_database
 from warrener.cli.tracker.times import parse_time
 from warrener.errors import WarrenerError
 
@@ -41,7 +42,9 @@ Tags = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only events with this tag.")
 ]
 
-app = typer.Typer(help="See the tracked errors; resolve or ignore them.", no_args_is_help=True)
+app = typer.Typer(
+    help="See the tracked errors; resolve, ignore or delete them.", no_args_is_help=True
+)
 
 
 @app.command("list")
@@ -169,6 +172,28 @@ def ignore(
 def reopen(ids: Ids, project: ProjectFilter = None, as_json: AsJson = False) -> None:
     """Undo `resolve` or `ignore`."""
     _mark(ids, None, project, as_json)
+
+
+@app.command()
+def delete(ids: Ids, project: ProjectFilter = None, yes: Yes = False) -> None:
+    """Delete errors with all their events. One that recurs is a new error."""
+    from warrener.tracking.admin import choose_group, delete_group
+
+    async def choose(db: Mongo) -> list[Group]:
+        projects = await _projects(db, project)
+        groups = [await choose_group(db, projects, id) for id in ids]
+        return list({group.id: group for group in groups}.values())
+
+    async def delete_all(db: Mongo) -> None:
+        for group in chosen:
+            await delete_group(db, group)
+            typer.echo(f"Deleted: {one_line(group.title[:200])}")
+
+    chosen = with_database(choose)
+    if not yes:
+        events = plural(sum(group.count for group in chosen), "event")
+        typer.confirm(f"Delete {plural(len(chosen), 'error')} with {events} for good?", abort=True)
+    with_database(delete_all)
 
 
 def _mark(

@@ -1,4 +1,4 @@
-"""`warrener project create|list|show|limit|grouping`."""
+"""`warrener project`: making, listing, configuring and deleting projects."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from warrener.cli.tracker import patterns, rules
 from warrener.cli.tracker.common import (
     Period,
     ProjectName,
+    Yes,
     read_project,
     with_database,
     with_project,
@@ -140,6 +141,39 @@ def retention(
     number = 0 if days == "forever" else int(days)
     with_project(project, lambda db, chosen: set_retention(db, chosen, number))
     typer.echo(f"Events are kept for {plural(number, 'day') if number else 'ever'}.")
+
+
+@app.command()
+def delete(name: Annotated[str, typer.Argument(help="Its name or id.")], yes: Yes = False) -> None:
+    """Delete a project with its errors, rules, source maps and tokens."""
+    from warrener.tracking.admin.deletion import delete_project
+    from warrener.tracking.admin.projects import name_of
+
+    project = read_project(name)
+    shown = one_line(name_of(project))
+    if not yes:
+        typer.confirm(f"Delete {shown} and all its errors for good?", abort=True)
+    with_database(lambda db: delete_project(db, project))
+    typer.echo(f"Deleted {shown}.")
+
+
+@app.command("delete-user")
+def delete_user(
+    user: Annotated[str, typer.Argument(help="The id that `errors count user` shows.")],
+    project: ProjectName = None,
+    yes: Yes = False,
+) -> None:
+    """Delete every stored event of one user. Other users' events stay."""
+    from warrener.tracking.admin import erasure
+
+    chosen = read_project(project)
+    if not yes:
+        typer.confirm(f"Delete every event of the user {one_line(user)} for good?", abort=True)
+    deleted = with_database(lambda db: erasure.delete_user(db, chosen, user))
+    if deleted:
+        typer.echo(f"Deleted {plural(deleted, 'event')}.")
+    else:
+        typer.echo("No event has that user id. `warrener errors count user` lists the ids.")
 
 
 def _collector_url() -> str:

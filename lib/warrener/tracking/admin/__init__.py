@@ -4,6 +4,8 @@ Grouping patterns need the `tracker` extra, so they are imported from `admin.pat
 """
 
 from warrener.tracking.admin.browse import list_groups
+from warrener.tracking.admin.deletion import delete_group, delete_project
+from warrener.tracking.admin.erasure import delete_user
 from warrener.tracking.admin.filters import Filter, count_by
 from warrener.tracking.admin.groups import Group, choose_group, read_occurrence
 from warrener.tracking.admin.marks import mark_group
@@ -26,6 +28,9 @@ __all__ = [
     "choose_project",
     "count_by",
     "create_project",
+    "delete_group",
+    "delete_project",
+    "delete_user",
     "enable_rule",
     "list_groups",
     "list_projects",

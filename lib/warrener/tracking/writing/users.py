@@ -13,8 +13,7 @@ from warrener.db import Collection, Document
 from warrener.tracking.cleanup import Payload, user_id_of
 from warrener.tracking.delta import patch
 from warrener.tracking.storage import ProjectCollections, day_of, digest
-
-from .queries import find_daily_rows, find_present, insert_all
+from warrener.tracking.writing.queries import find_daily_rows, find_present, insert_all
 
 _CHUNK = 5000
 

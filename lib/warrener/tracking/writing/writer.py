@@ -17,10 +17,9 @@ from structlog.typing import FilteringBoundLogger
 
 from warrener.db import Collection, Document
 from warrener.tracking.storage import ProjectCollections
-
-from .plan import GroupPlan, PlannedOccurrence, WritePlan
-from .queries import DUPLICATE_KEY, find_present, insert_all, refusals_in
-from .users import AffectedUsers, user_record
+from warrener.tracking.writing.plan import GroupPlan, PlannedOccurrence, WritePlan
+from warrener.tracking.writing.queries import DUPLICATE_KEY, find_present, insert_all, refusals_in
+from warrener.tracking.writing.users import AffectedUsers, user_record
 
 
 class PlanWriter:
@@ -35,6 +34,8 @@ class PlanWriter:
 
     async def write(self, plan: WritePlan) -> WritePlan:
         """Return the part of the plan that is now stored."""
+        if plan.is_written:
+            return plan
         groups = await self._insert_groups(plan.groups)
         groups = await self._insert_repetitions(groups)
         await self._end_marks(groups, plan.sequence)

@@ -16,9 +16,8 @@ from pymongo.errors import DuplicateKeyError, PyMongoError
 
 from warrener._util.coalescing import Coalescer
 from warrener.db import Collection, Document
-
-from .plan import WritePlan, decode_plan, encode_plan
-from .queries import find_all
+from warrener.tracking.writing.plan import WritePlan, decode_plan, encode_plan
+from warrener.tracking.writing.queries import find_all
 
 HEARTBEAT_INTERVAL = 0.5  # seconds
 LEASE_TIMEOUT = 3.0  # seconds without a heartbeat, after which another grouper takes over
@@ -47,7 +46,7 @@ class LeaseStore:
 
     async def _try_acquire(self, changes: list[LeaseChange]) -> dict[str, Document]:
         if await _apply(self.collection, changes):
-            return await self._held(changes, "plan", "sequence")
+            return await self._held(changes, "plan", "sequence", "deleted")
         return {}
 
     async def _commit(self, durably: Collection, changes: list[LeaseChange]) -> set[str]:
@@ -73,6 +72,8 @@ class ProjectLease:
 
     unfinished_plan: WritePlan | None
     next_sequence: int
+    was_deleted: bool
+    """Whether the project was deleted. It may have been restored since."""
 
     def __init__(self, store: LeaseStore, project_id: str) -> None:
         self._store = store
@@ -84,6 +85,7 @@ class ProjectLease:
     async def __aenter__(self) -> Self:
         document = await self._acquire()
         self.unfinished_plan = decode_plan(document["plan"]) if document.get("plan") else None
+        self.was_deleted = bool(document.get("deleted"))
         # Using the clock keeps the sequence rising even if this document has been deleted.
         self.next_sequence = max(document.get("sequence", 0) + 1, time.time_ns() // 1000)
         self._heartbeat = asyncio.create_task(self._keep_renewing())

@@ -5,6 +5,7 @@ end, with defaults, and do not rename those of `WritePlan`. Ids are the 12 bytes
 """
 
 import msgspec
+from msgspec.structs import replace
 
 from warrener.tracking.events import Comeback, GroupActivity
 from warrener.tracking.marks import Mark
@@ -81,6 +82,16 @@ class WritePlan(msgspec.Struct):
     sequence: int
     """Greater than that of every earlier plan of the project."""
     groups: list[GroupPlan]
+    is_written: bool = False
+    """If true, all that is left is to tell the notifier."""
+
+    def as_written(self) -> "WritePlan":
+        """A copy without the documents, which may be about to be deleted."""
+        groups = [
+            replace(group, occurrences=[replace(each, document=b"") for each in group.occurrences])
+            for group in self.groups
+        ]
+        return WritePlan(self.sequence, groups, is_written=True)
 
     def keys(self) -> list[str]:
         return [planned.key for group in self.groups for planned in group.occurrences]

@@ -1,0 +1,1 @@
+"""Writing to a project under its lease, as the grouper and the deletion of errors both do."""
