@@ -13,6 +13,7 @@ from warrener.env import Env
 from warrener.log import configure_logging, get_logger
 from warrener.runtime.interruption.restart import Restarter
 from warrener.runtime.interruption.watchdog import watching_loop
+from warrener.runtime.memory import reclaim_memory, tune_garbage_collector
 from warrener.runtime.runner import WorkerRunner
 from warrener.runtime.signals import STOP_SIGNALS, reset_signals_in_forks
 from warrener.worker import Worker
@@ -72,8 +73,9 @@ async def serve(workers: Sequence[Worker[Any]], env: Env, restarter: Restarter) 
             port = await cleanup.enter_async_context(serving_probes(probed, env))
             for runner in runners:
                 runner.probes_port = port
+        cleanup.callback(asyncio.create_task(reclaim_memory()).cancel)
         cleanup.push_async_callback(_stop_all, runners, restarter)
-        _tune_garbage_collector()  # A backlog can make the start slow, so this comes first.
+        tune_garbage_collector()  # A backlog can make the start slow, so this comes first.
         await _start_all(runners, stop)
         gc.freeze()  # What the start imported and built will never be garbage.
         await stop.wait()
@@ -129,9 +131,3 @@ async def _stop_all(runners: list[WorkerRunner], restarter: Restarter) -> None:
         stops = await asyncio.gather(*last_stops, return_exceptions=True)
     for failure in filter(None, stops):
         raise failure
-
-
-def _tune_garbage_collector() -> None:
-    """Tasks in flight are many small objects, which the default would scan over and over."""
-    gc.freeze()
-    gc.set_threshold(20_000, 1, 1)  # Older generations are collected as often as by default.
