@@ -50,7 +50,7 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._contextvars = copy_context()
         self._slot_wanted = False
-        self._stopped = self._has_cancelled_all = False
+        self.is_stopped = self._has_cancelled_all = False
 
     @property
     def waits_only_for_stuck(self) -> bool:
@@ -62,6 +62,14 @@ class Dispatcher:
         """How many tasks are being handled. The metrics thread reads it too."""
         return sum(len(call.deliveries) for call in tuple(self.calls))
 
+    @property
+    def has_room(self) -> bool:
+        """Whether the next call could take another task."""
+        return len(self._waiting) < (self._config.batch_size or 1)
+
+    def is_suspect(self, delivery: Delivery) -> bool:
+        return delivery in self._isolation.suspects
+
     def offer(self, delivery: Delivery) -> None:
         suspects = self._isolation.suspects
         queue = self._suspects if suspects and delivery in suspects else self._waiting
@@ -72,11 +80,11 @@ class Dispatcher:
             self._loop.call_soon(self._dispatch)  # The rest of the batch may be arriving.
 
     def start(self) -> None:
-        self._stopped = False
+        self.is_stopped = False
 
     def stop(self) -> None:
         """Until `start`, every task that waits or is offered goes back to its queue."""
-        self._stopped = True
+        self.is_stopped = True
         self._dispatch()
 
     def release_all(self) -> None:
@@ -116,7 +124,7 @@ class Dispatcher:
         """The slot is not given to a waiting task until the caller next awaits something."""
         self._slot_wanted = True
         try:
-            await self._changed.wait_for(lambda: self._stopped or self._free_slots() > 0)
+            await self._changed.wait_for(lambda: self.is_stopped or self._free_slots() > 0)
         finally:
             self._slot_wanted = False
 
@@ -137,7 +145,7 @@ class Dispatcher:
         return self._config.slots - self._executor.unavailable_slots - len(self.calls)
 
     def _dispatch(self) -> None:
-        if self._stopped:
+        if self.is_stopped:
             return self._release_waiting()
         while self._suspects and self._free_slots() > 0:
             self._start_call(self._suspects)

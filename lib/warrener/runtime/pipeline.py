@@ -122,7 +122,7 @@ class Pipeline:
         if worker.rate_limit is not None:
             from warrener.runtime.stages.rate_limit import RateLimiter
 
-            stages.append(RateLimiter(context, worker.rate_limit, self.settler))
+            stages.append(RateLimiter(context, worker.rate_limit, dispatcher))
         return stages
 
     def _connect_stages(self) -> Deliver:

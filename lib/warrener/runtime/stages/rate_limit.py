@@ -10,8 +10,8 @@ from warrener.errors import Postponed
 from warrener.options import RateLimit
 from warrener.protocol.message import MAX_DELAY
 from warrener.runtime.context import WorkerContext
+from warrener.runtime.dispatcher import Dispatcher
 from warrener.runtime.failures import outcome_for
-from warrener.runtime.settler import Settler
 from warrener.runtime.stages.base import Stage
 from warrener.transports import Delivery
 
@@ -33,34 +33,35 @@ _LONGEST_HOLD = 300  # seconds; well within the broker's timeout for an unacknow
 
 
 class RateLimiter(Stage):
-    def __init__(self, context: WorkerContext, limit: RateLimit, settler: Settler) -> None:
+    def __init__(self, context: WorkerContext, limit: RateLimit, dispatcher: Dispatcher) -> None:
         self._context = context
-        self._settler = settler
+        self._dispatcher = dispatcher
+        self._settler = dispatcher.settler
         self._key = f"warrener:rate:{limit.name or context.worker.type}"
         self._interval = limit.per / limit.tasks
         self._reserve = context.worker.redis.register_script(_RESERVE)
         self._waiting: deque[tuple[float, Delivery]] = deque()
         self._admitting = Background()
-        self._stopped = False
 
     def offer(self, delivery: Delivery) -> None:
-        if self._stopped:
+        if self._dispatcher.is_stopped:  # It will be given back.
             return self.forward(delivery)
-        self._waiting.append((monotonic(), delivery))
+        if self._dispatcher.is_suspect(delivery):  # No other task can start until it has run.
+            self._waiting.appendleft((monotonic(), delivery))
+        else:
+            self._waiting.append((monotonic(), delivery))
         if len(self._waiting) == 1:
             self._admitting.start(self._admit())
 
-    async def start(self) -> None:
-        self._stopped = False
-
     async def stop(self) -> None:
-        self._stopped = True
         await self._admitting.finish()
         while self._waiting:
             self.forward(self._waiting.popleft()[1])
 
     async def _admit(self) -> None:
         while self._waiting:
+            # Tasks that were admitted but had to wait for a slot would all start together.
+            await self._settler.changed.wait_for(self._can_admit)
             count = min(len(self._waiting), max(1, int(_RESERVED_AT_ONCE / self._interval)))
             longest_wait = max(0, self._waiting[0][0] + _LONGEST_HOLD - monotonic())
             reserve = partial(self._reserve, [self._key], [count * self._interval, longest_wait])
@@ -73,6 +74,9 @@ class RateLimiter(Stage):
                     self.forward(delivery)
                 else:
                     self._postpone(delivery, max(wait, _LONGEST_HOLD))
+
+    def _can_admit(self) -> bool:
+        return self._dispatcher.has_room or self._dispatcher.is_suspect(self._waiting[0][1])
 
     def _postpone(self, delivery: Delivery, delay: float) -> None:
         later = Postponed(delay=min(delay, MAX_DELAY))
