@@ -9,6 +9,8 @@ from tests.support.waiting import eventually
 from warrener import Message, RetryPolicy, Worker
 from warrener.db import Mongo
 from warrener.errors import SettingError
+from warrener.protocol.message import CRASHES
+from warrener.runtime.stages.crashes import STASH
 from warrener.runtime.stages.ordering import turns
 from warrener.runtime.stages.ordering.lines import WINDOW
 from warrener.runtime.stages.ordering.store import OrderStore, Turn
@@ -97,7 +99,8 @@ async def test_a_row_has_one_owner_and_a_retry_makes_its_earlier_turn_void(bench
         await store.append(rows)  # As after a write whose answer was lost.
         a, b, c = (Turn(row["_id"], row["key"]) for row in rows)
         assert await store.claim(b, "theirs")
-        await store.record_retry(retry := c._replace(number=1), Message(b"{}"), 0)
+        await store.record_retry(b._replace(number=1), "a dead one", Message(b"{}"), 0)
+        await store.record_retry(retry := c._replace(number=1), "ours", Message(b"{}"), 0)
 
         claims = [store.claim(turn, "ours") for turn in (a, b, c)]
         assert await asyncio.gather(*claims) == [True, False, False]
@@ -178,3 +181,44 @@ async def test_a_transport_that_keeps_no_order_says_so_once(bench, monkeypatch, 
 
     assert asked == ["turns/t"]
     assert "a background task failed" not in capsys.readouterr().err
+
+
+async def store_line(bench, messages, **first_row):
+    """Leave a stored line, as a leader would, and return its first turn."""
+    async with Mongo(bench.settings) as db:
+        store = OrderStore(db, "t")
+        rows = [store.make_row("k", message) for message in messages]
+        rows[0] |= first_row
+        await store.append(rows)
+        return await store.first_turn("k", again=False)
+
+
+async def test_a_spare_copy_of_a_turn_does_not_give_a_crashing_task_more_tries(bench):
+    killer = Message(b'{"key": "k", "n": 0}', "killer", {CRASHES: STASH - 1})
+    turn = await store_line(bench, [killer, Message(b'{"key": "k", "n": 1}', "next")], owner="dead")
+    await bench.client.transport.publish("turns/t", turn.with_headers({CRASHES: None}))
+
+    worker = await bench.start(Ordered)
+
+    await eventually(lambda: 1 in worker.done)
+    assert worker.done == [1]
+    assert [each.id for each in await bench.waiting("stash/t")] == ["killer"]
+
+
+async def test_tasks_that_were_stored_but_not_acked_run_once_when_order_is_removed(bench):
+    class Unordered(Ordered):
+        order_by = None
+
+    messages = [Message(b'{"n": %d}' % n, f"task-{n}") for n in range(3)]
+    await store_line(bench, messages[:2])
+    await bench.client.transport.publish("turns/t", Turn("gone", "old").attach_to(Message(b"{}")))
+    for message in messages:  # They are redelivered.
+        await bench.client.transport.publish("t", message.with_headers({CRASHES: 1}))
+
+    worker = await bench.start(Unordered)
+
+    async def line_is_finished():
+        return await count_rows(worker, key="k") == 0 and 2 in worker.done
+
+    await eventually(line_is_finished)
+    assert sorted(worker.done) == [0, 1, 2]

@@ -23,6 +23,14 @@ class Plugin(ABC):
         """Wrap `call.run`, for a call in which at least one task has the plugin's header."""
 
     @abstractmethod
+    def is_reference(self, message: Message) -> bool:
+        """Whether the task's body is stored elsewhere."""
+
+    @abstractmethod
+    async def fetch(self, message: Message) -> Message:
+        """Return a reference with its body. Raises `NonCriticalError` if that is gone."""
+
+    @abstractmethod
     async def reply(self, message: Message, outcome: Done | Stash) -> Message:
         """The message that tells the task's sender of its outcome."""
 

@@ -74,6 +74,10 @@ class Blobs:
         content: bytes = await (await self._bucket.open_download_stream(file["_id"])).read()
         return content
 
+    async def size(self, run: str, key: str) -> int:
+        file = await self._files.find_one({"filename": _name(run, key)})
+        return int(file["length"]) if file else 0
+
     async def save(self, run: str, value: Any) -> Packed:
         packed = pack(value, contents := dict[str, bytes]())
         if packed.blob:

@@ -9,16 +9,18 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from warrener._util.background import Background
+from warrener._util.budget import ByteBudget, Share
 from warrener._util.coalescing import Coalescer
 from warrener.env import DEFAULTS
 from warrener.errors import Postponed
 from warrener.protocol.message import ATTEMPT, CRASHES, Message
-from warrener.protocol.outcome import CANCELLED, Done, Outcome, Retry, Stash
+from warrener.protocol.outcome import CANCELLED, Done, Outcome, Release, Retry, Stash
 from warrener.protocol.replies import reply_to
 from warrener.runtime.call import Call
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe, outcome_for
 from warrener.runtime.plugins import Plugin
+from warrener.transports.base import prefetch_bytes
 from warrener.workflows.blobs import Blobs, body_of
 from warrener.workflows.steps.protocol import BLOB, SENT, STEP_OF, is_step, report, settled_among
 
@@ -33,6 +35,7 @@ class StepPlugin(Plugin):
     def __init__(self, context: WorkerContext) -> None:
         self._worker = context.worker
         self._running: set[Call] = set()
+        self._fetched_bytes = ByteBudget(prefetch_bytes(context.worker.env))
         self._lookups = Coalescer(self._look_up)
         # One journal entry can cancel thousands of steps, and each would fetch it again.
         self._lately_settled: set[str] = set()
@@ -43,12 +46,23 @@ class StepPlugin(Plugin):
         self._watching.start(self._watch())
 
     async def run(self, call: Call) -> list[Outcome]:
+        with Share(self._fetched_bytes) as share:
+            return await self._run(call, share)
+
+    def is_reference(self, message: Message) -> bool:
+        return BLOB in message.headers and is_step(message)
+
+    async def fetch(self, message: Message) -> Message:
+        run, key = message.headers[STEP_OF], message.headers[BLOB]
+        return replace(message, body=body_of(key, await Blobs(self._worker.db).get(run, key)))
+
+    async def _run(self, call: Call, share: Share) -> list[Outcome]:
         messages = [delivery.message for delivery in call.deliveries]
         admitted: Sequence[Message | Outcome] = messages
         if any(_needs_check(each) or BLOB in each.headers for each in messages):
             assert call.deadline is not None
             allowed, call.deadline = call.deadline - time.monotonic(), math.inf
-            admitted = await self._admit_all(messages)
+            admitted = await self._admit_all(messages, share)
             call.deadline = time.monotonic() + allowed
         wanted = [each for each in admitted if isinstance(each, Message)]
         outcomes = iter(await self._call(call, wanted) if wanted else ())
@@ -73,22 +87,24 @@ class StepPlugin(Plugin):
         finally:
             self._running.remove(call)
 
-    async def _admit_all(self, messages: list[Message]) -> list[Message | Outcome]:
+    async def _admit_all(self, messages: list[Message], share: Share) -> list[Message | Outcome]:
         if len(messages) == 1:
-            return [await self._admit(*messages)]
-        return await asyncio.gather(*map(self._admit, messages))
+            return [await self._admit(messages[0], share)]
+        return await asyncio.gather(*(self._admit(each, share) for each in messages))
 
-    async def _admit(self, message: Message) -> Message | Outcome:
+    async def _admit(self, message: Message, share: Share) -> Message | Outcome:
         """The message with its whole body, or why it does not run now."""
         try:
             if _needs_check(message) and await self._is_settled(message):
                 return CANCELLED
             if self._may_yet_have_journal() and _may_be_a_repeat(message):
                 raise _out_of_reach()
-            if not (is_step(message) and (key := message.headers.get(BLOB))):
+            if not self.is_reference(message):
                 return message
-            content = await Blobs(self._worker.db).get(message.headers[STEP_OF], key)
-            return replace(message, body=body_of(key, content))
+            blob = message.headers[STEP_OF], message.headers[BLOB]
+            if not await share.take(await Blobs(self._worker.db).size(*blob)):
+                return Release()  # The batch is full.
+            return await self.fetch(message)
         except Exception as error:
             if _may_be_a_repeat(message):  # Its copy has no crash count, yet must be checked.
                 message = message.with_headers({SENT: None})

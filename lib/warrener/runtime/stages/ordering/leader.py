@@ -32,7 +32,7 @@ class Leader:
         lines: Lines,
         turns: Turns,
         settler: Settler,
-        read_key: KeyReader,
+        keys: KeyReader,
         forward_ready: Callable[[], None],
     ) -> None:
         self.resigning = False
@@ -40,7 +40,7 @@ class Leader:
         self._turns = turns
         self._store, self._membership, self._retry = turns.store, turns.membership, turns.retry
         self._settler = settler
-        self._read_key = read_key
+        self._keys = keys
         self._forward_ready = forward_ready
         self._recovery = Recovery(turns)
         self._latest: Delivery | None = None  # It is None while we do not lead.
@@ -56,11 +56,12 @@ class Leader:
         return self._latest.uninterrupted or any(each.held for each in self._lines.deliveries())
 
     def receive(self, delivery: Delivery) -> None:
-        if self._arrived or delivery.redelivered or not self.is_leading:
+        must_wait = delivery.redelivered or self._keys.is_reference(delivery.message)
+        if must_wait or self._arrived or not self.is_leading:
             self._arrived.append(delivery)
             self._wake.set()
         else:
-            self._add(delivery)
+            self._add(delivery, delivery.message.body)
             self._forward_ready()
 
     def store_soon(self, line: Line) -> None:
@@ -123,10 +124,10 @@ class Leader:
 
     # Taking tasks in
 
-    def _add(self, delivery: Delivery) -> None:
+    def _add(self, delivery: Delivery, body: bytes | None) -> None:
         self._latest, message = delivery, delivery.message
         try:
-            line = self._lines.add(self._read_key(message), delivery)
+            line = self._lines.add(self._keys.read(message, body), delivery)
         except BaseException as error:
             return self._settler.settle_soon(delivery, stash(message, error))
         if CRASHES in message.headers or TURN in message.headers:
@@ -139,17 +140,20 @@ class Leader:
         redelivered = [each for each in batch if each.redelivered]
         stored = await recovery.begin(redelivered) if redelivered else {}
         for delivery in batch:
-            if not delivery.held:
+            if self.resigning or not delivery.held:
                 break
             if delivery in stored:  # Only its acknowledgement was lost.
                 self._handing_over.start(self._hand_over([stored[delivery]], [delivery]))
             elif not (delivery.redelivered and recovery.checks_readings):
-                self._add(delivery)
+                self._add(delivery, await self._keys.fetch_body(delivery.message))
+                if self._keys.is_reference(delivery.message):  # The next may take long too.
+                    self._forward_ready()
+                    await self._store_held_up()
             else:
                 if error := await recovery.before_reading(delivery):
                     await self._settler.settle(delivery, stash(delivery.message, error))
                 else:
-                    self._add(delivery)
+                    self._add(delivery, await self._keys.fetch_body(delivery.message))
                     await self._store_held_up()
                 await recovery.after_reading()
         del self._arrived[: len(batch)]

@@ -99,8 +99,8 @@ class Sequencer(Stage):
         return await consume(self._type, deliver, prefetch, worker.exchange, exclusive=True)
 
     def _new_leader(self) -> Leader:
-        read_key = KeyReader(self._context.worker)
-        return Leader(self._lines, self._turns, self._settler, read_key, self._forward_ready)
+        keys = KeyReader(self._context, self._settler.plugins)
+        return Leader(self._lines, self._turns, self._settler, keys, self._forward_ready)
 
     def _forward_ready(self) -> None:
         while not self._leader.resigning and (line := self._lines.start_next()):

@@ -11,7 +11,7 @@ from pymongo import IndexModel, ReturnDocument
 
 from warrener._util.coalescing import Coalescer
 from warrener.db import Document, Mongo
-from warrener.protocol.message import TURN, Message, new_id
+from warrener.protocol.message import CRASHES, TURN, Message, new_id
 
 LARGEST_BODY = 15 * 2**20  # A row is one MongoDB document.
 _KEEP_DONE = 3600  # seconds; so that a finished task which is delivered again is recognised
@@ -144,20 +144,21 @@ class OrderStore:
         return turn.row in await self._claims.ask((turn, owner))
 
     async def find_current(self, turn: Turn) -> Document | None:
-        """Return the row's owner, or None if the turn is void."""
-        return await self._rows.find_one(_current(turn), {"owner": 1})
+        """Return the row's owner and headers, or None if the turn is void."""
+        return await self._rows.find_one(_current(turn), {"owner": 1, "headers": 1})
 
     async def disown(self, turn: Turn, owner: str) -> None:
         await self._rows.update_one({"_id": turn.row, "owner": owner}, {"$unset": {"owner": ""}})
 
-    async def record_retry(self, turn: Turn, copy: Message, delay: float) -> None:
+    async def record_retry(self, turn: Turn, owner: str, copy: Message, delay: float) -> None:
         retry = {
             "number": turn.number,
             "headers": msgspec.msgpack.encode(copy.headers),
             "called": _now() + timedelta(seconds=delay),
         }
         earlier = {"_id": turn.row, "number": {"$not": {"$gte": turn.number}}} | _IN_LINE
-        await self._rows.update_one(earlier, {"$set": retry, "$unset": {"owner": ""}})
+        unclaimed = earlier | {"owner": {"$in": [None, owner]}}
+        await self._rows.update_one(unclaimed, {"$set": retry, "$unset": {"owner": ""}})
 
     async def mark_done(self, turn: Turn) -> None:
         await self._endings.ask(turn.row)
@@ -198,6 +199,10 @@ class OrderStore:
 
 def digest(message: Message) -> str:
     return blake2b(f"{message.id}\0".encode() + message.body, digest_size=16).hexdigest()
+
+
+def crashes_of(row: Document) -> int:
+    return Message(b"", None, msgspec.msgpack.decode(row["headers"])).number(CRASHES)
 
 
 def _current(turn: Turn) -> Document:

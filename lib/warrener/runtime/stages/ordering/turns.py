@@ -7,20 +7,28 @@ from functools import partial
 from typing import TypeVar
 
 from warrener._util.background import Background
+from warrener._util.budget import ByteBudget, Share
 from warrener.protocol import queues
-from warrener.protocol.message import TURN, Message
+from warrener.protocol.message import CRASHES, TURN, Message
 from warrener.protocol.outcome import Done, Outcome, Release, Retry, Stash
 from warrener.runtime.context import WorkerContext
 from warrener.runtime.dispatcher import Dispatcher
 from warrener.runtime.stages.base import Stage
 from warrener.runtime.stages.ordering.membership import Membership
-from warrener.runtime.stages.ordering.store import OrderStore, Turn
+from warrener.runtime.stages.ordering.store import (
+    LARGEST_BODY,
+    OrderStore,
+    Turn,
+    crashes_of,
+    digest,
+)
 from warrener.transports import Delivery
+from warrener.transports.base import prefetch_bytes
 
 T = TypeVar("T")
 
 OVERDUE = 30  # seconds after which a turn that is in no queue counts as lost
-_SENT_AT_ONCE = 8  # Each holds a body in memory.
+_SENT_AT_ONCE = 8
 
 
 class Turns(Stage):
@@ -34,11 +42,16 @@ class Turns(Stage):
         self._queue = queues.turns(type)
         self._owned: set[str] = set()
         self._sending = asyncio.Semaphore(_SENT_AT_ONCE)
+        # A body is copied several times on its way, and its size is known only once it is read.
+        self._sending_bytes = ByteBudget(prefetch_bytes(context.worker.env) // 4 + 1)
+        self._expected_size = LARGEST_BODY
         self._claiming, self._sweeping = Background(), Background()
 
     def offer(self, delivery: Delivery) -> None:
         if turn := Turn.of(delivery.message):
             self._claiming.start(self._forward_if_claimed(delivery, turn))
+        elif CRASHES in delivery.message.headers and self._context.worker.order_by is None:
+            self._claiming.start(self._forward_unless_stored(delivery))
         else:
             self.forward(delivery)
 
@@ -73,9 +86,7 @@ class Turns(Stage):
                 await self.retry(self.store.remove, turn)
                 await self.send_next(turn.key)
             case Retry(copy, delay):
-                retry = turn._replace(number=turn.number + 1)
-                await self._publish(self._queue, retry.attach_to(copy), delay)
-                await self.retry(self.store.record_retry, retry, copy, delay)
+                await self._replace(turn, self.membership.id, copy, delay)
             case Release():
                 await self.retry(self.store.disown, turn, self.membership.id)
         self._owned.discard(turn.row)
@@ -87,46 +98,74 @@ class Turns(Stage):
     async def send_next(self, key: str, again: bool = False) -> None:
         """Send the turn of the key's first stored task, if it has one."""
         async with self._sending:
-            if not (message := await self.retry(self.store.first_turn, key, again)):
-                return
-            await self._publish(self._queue, message)
-            turn = Turn.of(message)
-            del message
-        await self.retry(self.store.mark_called, turn)
+            with Share(self._sending_bytes) as share:
+                await share.take(self._expected_size)
+                turn = await self._send_first(key, again)
+        if turn is not None:
+            await self.retry(self.store.mark_called, turn)
 
     async def retry(self, action: Callable[..., Awaitable[T]], *args: object) -> T:
         """No task is at fault when this bookkeeping fails, so it is tried until it works."""
         return await self._context.retry_forever("keep tasks in order", partial(action, *args))
 
+    async def _send_first(self, key: str, again: bool) -> Turn | None:
+        if not (message := await self.retry(self.store.first_turn, key, again)):
+            return None
+        self._expected_size = max(len(message.body), self._expected_size // 2)
+        await self._publish(self._queue, message)
+        return Turn.of(message)
+
     async def _publish(self, queue: str, message: Message, delay: float = 0) -> None:
         await self.retry(self._transport.publish, queue, message, delay)
 
-    async def _forward_if_claimed(self, delivery: Delivery, turn: Turn) -> None:
-        claimed: bool | None = False
-        if turn.row not in self._owned:
-            self._owned.add(turn.row)
-            claimed = await self.retry(self._claim, turn)
-            if claimed:
-                return self.forward(delivery)
-            self._owned.discard(turn.row)
-        if claimed is None:  # Whoever ended it may have died before sending the next turn.
-            await self.send_next(turn.key)
-            await delivery.ack()
-        else:  # It is running. This copy comes back, in case its owner dies.
-            await self._transport.move(delivery, self._queue, delivery.message, delay=1)
+    async def _replace(self, turn: Turn, owner: str, copy: Message, delay: float = 0) -> None:
+        """Send a new turn for the same row, which voids every copy of this one."""
+        new = turn._replace(number=turn.number + 1)
+        await self._publish(self._queue, new.attach_to(copy), delay)
+        await self.retry(self.store.record_retry, new, owner, copy, delay)
+
+    async def _forward_unless_stored(self, delivery: Delivery) -> None:
+        """The last leader before `order_by` was removed may have stored it, and not acked it."""
+        stored = {}
+        with suppress(Exception):  # A worker that no longer has order_by may have no MongoDB.
+            stored = await self.store.find_digests([digest(delivery.message)])
+        if not stored:
+            return self.forward(delivery)
+        for key in filter(None, stored.values()):
+            await self.send_next(key)
+        await delivery.ack()
         await self.settle_upstream(delivery, Release())
 
-    async def _claim(self, turn: Turn) -> bool | None:
-        """Return whether this replica now owns the row, or None if the turn is void."""
+    async def _forward_if_claimed(self, delivery: Delivery, turn: Turn) -> None:
+        if turn.row in self._owned:
+            await self._put_off(delivery)
+        else:
+            self._owned.add(turn.row)
+            if await self.retry(self._claim, turn):
+                return self.forward(delivery)
+            self._owned.discard(turn.row)
+            await self._settle_unclaimed(delivery, turn)
+        await self.settle_upstream(delivery, Release())
+
+    async def _claim(self, turn: Turn) -> bool:
         await self.membership.join()
-        while not await self.store.claim(turn, self.membership.id):
-            if (row := await self.store.find_current(turn)) is None:
-                return None
-            if owner := row.get("owner"):
-                if await self.membership.is_alive(owner):
-                    return False
-                await self.store.disown(turn, owner)
-        return True
+        return await self.store.claim(turn, self.membership.id)
+
+    async def _settle_unclaimed(self, delivery: Delivery, turn: Turn) -> None:
+        if (row := await self.retry(self.store.find_current, turn)) is None:
+            await self.send_next(turn.key)  # Whoever ended it may have died before doing this.
+        elif "owner" not in row or await self.retry(self.membership.is_alive, row["owner"]):
+            return await self._put_off(delivery)
+        else:  # The row counts the crash too, or each copy of its turn would have its own count.
+            message = delivery.message
+            crashes = max(message.number(CRASHES), crashes_of(row) + 1)
+            copy = message.with_headers({CRASHES: crashes, TURN: None})
+            await self._replace(turn, row["owner"], copy)
+        await delivery.ack()
+
+    async def _put_off(self, delivery: Delivery) -> None:
+        """Its task is running. This copy comes back, in case the owner dies."""
+        await self._transport.move(delivery, self._queue, delivery.message, delay=1)
 
     async def _resend_lost_turns(self) -> None:
         """Someone may purge the queue of turns, or the broker may lose its data."""
