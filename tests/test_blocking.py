@@ -1,4 +1,5 @@
 import asyncio
+import os
 import threading
 
 import pytest
@@ -11,7 +12,7 @@ from warrener.stores.redis import open_redis
 
 
 def wrap(target):
-    return Blocking(target, asyncio.get_running_loop())
+    return Blocking(target, asyncio.get_running_loop(), os.getpid())
 
 
 @pytest.fixture

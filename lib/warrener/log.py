@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import re
 import sys
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
@@ -52,6 +54,12 @@ _HANDLER_NAME = "warrener"
 
 _secrets: list[str] = []
 _own_processors: list[Processor] = []
+
+# A child that was forked in the middle of another thread's line would hang on its own first line.
+_writing = threading.RLock()
+os.register_at_fork(
+    before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release
+)
 
 
 def configure_logging(env: Mapping[str, str]) -> None:
@@ -108,15 +116,21 @@ def hide_secrets(env: Mapping[str, str]) -> None:
 
 
 class _Stderr:
-    """Writes to whatever `sys.stderr` is at the time, a line in one call."""
+    """Writes to whatever `sys.stderr` is at the time, a line in one call.
+
+    It is also structlog's logger, because the lock of structlog's own is not safe in a fork.
+    """
 
     def write(self, text: str) -> None:
-        with suppress(OSError, ValueError):  # a full disk or a closed pipe must stop no task
+        # A full disk or a closed pipe must stop no task.
+        with _writing, suppress(OSError, ValueError):
             sys.stderr.write(text)
-
-    def flush(self) -> None:
-        with suppress(OSError, ValueError):
             sys.stderr.flush()
+
+    def msg(self, line: str) -> None:
+        self.write(f"{line}\n")
+
+    debug = info = warn = warning = error = exception = critical = fatal = msg
 
 
 def _level_name(env: Mapping[str, str]) -> str:
@@ -130,7 +144,7 @@ def _configure_structlog(level: int) -> None:
     structlog.configure(
         processors=_own_processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(cast(Any, _Stderr())),
+        logger_factory=lambda *_: _Stderr(),
     )
 
 

@@ -70,6 +70,7 @@ class Runtime(Protocol):
 
     loop: asyncio.AbstractEventLoop
     thread: int
+    pid: int
 
     async def call(self, function: Callable[..., Any], /, *args: Any) -> Any: ...
 
@@ -175,7 +176,7 @@ class BaseWorker(LifecycleHooks, Generic[T]):
         runtime = self._runtime
         if runtime is None or threading.get_ident() == runtime.thread:
             return target
-        return cast("R", Blocking(target, runtime.loop))
+        return cast("R", Blocking(target, runtime.loop, runtime.pid))
 
 
 Target: TypeAlias = str | type[BaseWorker[T]] | Address[T]

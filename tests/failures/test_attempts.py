@@ -12,11 +12,12 @@ from tests.support.waiting import eventually
 
 WORKER = """
 import asyncio, json, multiprocessing, os, subprocess, threading, time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import warrener
 
 RECORD = os.open("record", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 OWN_POOL = ThreadPoolExecutor()
+PROCESS_POOL = ProcessPoolExecutor(2, multiprocessing.get_context("fork"))
 # It writes down that it is acting for as long as it lives, from a grandchild.
 SHELL = '''(while true; do echo '{"event": "acts", "n": 1, "attempt": %d}' >> record
 sleep 0.05; done) & wait'''
@@ -47,6 +48,8 @@ def work(self, do, attempt):
         case "orphan":
             subprocess.run(SHELL.removesuffix(" wait") % attempt, shell=True)
             time.sleep(3600)
+        case "process pool": PROCESS_POOL.submit(act, attempt).result()
+        case "use process pool": PROCESS_POOL.submit(note, "pooled").result()
         case "redis": self.redis.blpop("never", 3600)
         case "pool":
             for start in ("fork", "spawn"):
@@ -65,6 +68,11 @@ async def work_on_loop(self, do, attempt):
     match do:
         case "to_thread": await asyncio.to_thread(act, attempt)
         case "own pool": await asyncio.get_running_loop().run_in_executor(OWN_POOL, act, attempt)
+        case "process pool":
+            await asyncio.get_running_loop().run_in_executor(PROCESS_POOL, act, attempt, 2.5)
+        case "give up on shell":
+            shell = await asyncio.create_subprocess_shell(SHELL % attempt)
+            await asyncio.wait_for(shell.wait(), 0.1)
         case "give up": await asyncio.wait_for(asyncio.to_thread(act, attempt, 0.4), 0.01)
         case "shell": await (await asyncio.create_subprocess_shell(SHELL % attempt)).wait()
         case "gather":
@@ -142,7 +150,7 @@ def is_running(process):
     [
         *(("thread", do) for do in ("loop", "shell", "redis", "hook", "clean up")),
         *(("loop", do) for do in ("to_thread", "own pool", "give up", "shell", "clean up")),
-        ("loop", "gather"),
+        *(("loop", do) for do in ("gather", "process pool", "give up on shell")),
         *(("process", do) for do in ("shell", "orphan")),
     ],
 )
@@ -185,6 +193,16 @@ async def test_a_worker_restarts_itself_to_end_an_attempt(scene, kind, do, optio
     assert_attempts_do_not_overlap(scene)
     assert len({each["pid"] for each in scene.events("setup")}) == 1
     assert worker.stop() == 0
+
+
+async def test_a_time_limit_does_not_break_a_process_pool_for_later_tasks(scene):
+    await scene.send([1], "process pool")
+    await scene.send([2], "use process pool")
+    scene.start(KIND="thread", TIME_LIMIT=2, ATTEMPTS=1)
+
+    await eventually(lambda: scene.events("pooled"), 90)
+
+    assert history(scene)[-1] == ("failed", 1)
 
 
 async def test_a_keys_next_task_waits_for_an_attempt_that_will_not_end(scene, mongo_url):

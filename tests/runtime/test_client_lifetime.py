@@ -211,3 +211,31 @@ def test_an_unclosed_async_client_serves_one_asyncio_run_after_another(script, a
             gc.collect()
     """)
     assert count(amqp_url) == 3
+
+
+def test_closing_a_client_lets_another_threads_call_finish(script, amqp_url):
+    source = """
+        import asyncio, threading, time
+        from warrener import BlockingClient, Worker
+
+        validating, closed = threading.Event(), threading.Event()
+
+        class Slow(Worker):
+            type = "t"
+            async def validate(self, task):
+                validating.set()
+                while not closed.is_set():
+                    await asyncio.sleep(0.01)
+
+        client = BlockingClient()
+        sender = threading.Thread(target=client.submit, args=[Slow, 1])
+        sender.start()
+        validating.wait()
+        client.close()
+        closed.set()
+        sender.join()
+        while any(each.name == "warrener" for each in threading.enumerate()):
+            time.sleep(0.01)
+    """
+    script(source)
+    assert count(amqp_url) == 1

@@ -148,3 +148,79 @@ def test_a_process_that_moves_to_another_port_says_which(fleet, amqp_url):
         ),
         timeout=60,
     )
+
+
+def test_a_fork_can_log_while_another_thread_is_logging(fleet):
+    fleet.add_worker(
+        "a",
+        """
+        import multiprocessing, threading, time, warrener, sys
+
+        class SlowStderr:
+            lock, is_writing = threading.Lock(), threading.Event()
+            flush, isatty = sys.stderr.flush, sys.stderr.isatty
+            def write(self, text):
+                with self.lock:
+                    if "slow line" in text:
+                        self.is_writing.set()
+                        time.sleep(0.5)
+                    sys.__stderr__.write(text)
+
+        class A(warrener.Worker):
+            type = "a"
+            def handle(self, task):
+                sys.stderr = SlowStderr()
+                threading.Thread(target=self.logger.info, args=["slow line"]).start()
+                SlowStderr.is_writing.wait()
+                fork = multiprocessing.get_context("fork")
+                fork.Process(target=self.logger.info, args=["from the fork"]).start()
+        """,
+    )
+    fleet.command("send", "a", "1")
+
+    fleet.run("a").wait_for("from the fork", timeout=60)
+
+
+def test_a_fork_that_uses_its_workers_connections_gets_an_error(fleet):
+    fleet.add_worker(
+        "a",
+        """
+        import multiprocessing, warrener
+
+        class A(warrener.Worker):
+            type = "a"
+            def handle(self, task):
+                fork = multiprocessing.get_context("fork")
+                fork.Process(target=lambda: self.add_task("b", 1)).start()
+        """,
+    )
+    fleet.command("send", "a", "1")
+
+    fleet.run("a").wait_for("a forked process cannot use its worker's", timeout=60)
+
+
+def test_an_interrupted_thread_keeps_no_lock_of_a_logging_handler(fleet):
+    fleet.add_worker(
+        "a",
+        """
+        import logging, time, warrener
+
+        class Hangs(logging.Handler):
+            def acquire(self):  # The interruption comes just after the lock is taken.
+                super().acquire()
+                while True: time.sleep(0.01)
+
+        class A(warrener.Worker):
+            type, time_limit, handler = "a", 0.5, Hangs()
+            def handle(self, task):
+                self.handler.acquire()
+            async def on_failure(self, message, error):
+                self.logger.info(f"lock is free: {self.handler.lock.acquire(blocking=False)}")
+        """,
+    )
+    fleet.command("send", "a", "1")
+    worker = fleet.run("a")
+
+    worker.wait_for("lock is free", timeout=60)
+
+    assert "lock is free: True" in worker.output

@@ -22,8 +22,7 @@ def _blocking(
 ) -> Callable[Concatenate["BlockingClient", P], R]:
     @wraps(method)
     def call(self: "BlockingClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        thread = self._thread_of_this_process()
-        return thread.run(method(thread.client, *args, **kwargs))
+        return self._run(lambda client: method(client, *args, **kwargs))
 
     return call
 
@@ -54,16 +53,21 @@ class BlockingClient:
         """As `Client.submit_all`."""
         # Read here: a lazy source, such as a Django query, may refuse to run on an event loop.
         pairs = list(to) if payloads is None else [(to, payload) for payload in payloads]
-        thread = self._thread_of_this_process()
-        return thread.run(thread.client.submit_all(pairs, delay=delay))
+        return self._run(lambda client: client.submit_all(pairs, delay=delay))
 
     def close(self) -> None:
-        """Close the connection now. Otherwise it is closed when the client is collected."""
+        """Close the connection now, or when the calls that other threads are making have ended.
+
+        Otherwise it is closed when the client is collected.
+        """
         with client_thread.lock:
             thread, self._thread = self._thread, None
-        if thread is not None:
+            if thread is None:
+                return
             self._finalizer.detach()
-            thread.close()
+            if thread.callers:
+                return
+        thread.close()
 
     def __enter__(self) -> Self:
         return self
@@ -71,10 +75,18 @@ class BlockingClient:
     def __exit__(self, *_error: object) -> None:
         self.close()
 
-    def _thread_of_this_process(self) -> client_thread.ClientThread:
+    def _run(self, call: Callable[[Client], Coroutine[Any, Any, R]]) -> R:
         with client_thread.lock:
             if self._thread is None or self._thread.pid != os.getpid():
                 self._thread = client_thread.ClientThread(self._make_client())
                 self._finalizer = weakref.finalize(self, self._thread.stop)
                 self._finalizer.atexit = False
-            return self._thread
+            thread = self._thread
+            thread.callers += 1
+        try:
+            return thread.run(call(thread.client))
+        finally:
+            with client_thread.lock:
+                thread.callers -= 1
+                if thread is not self._thread and not thread.callers:  # `close` left it to us.
+                    thread.stop()

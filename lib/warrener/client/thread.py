@@ -30,6 +30,8 @@ class ClientThread:
 
         self.pid = os.getpid()
         self.client = client
+        self.callers = 0
+        """How many threads are using it. It changes only under `lock`."""
         self._loop = uvloop.new_event_loop()
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._serve, name="warrener", daemon=True)

@@ -9,6 +9,7 @@ from typing import Any
 from warrener.protocol.message import Message
 from warrener.protocol.outcome import Done, Outcome, Release, Retry
 from warrener.runtime.failures import describe, is_critical, outcome_for
+from warrener.runtime.interruption.offloading import kill_subprocesses
 from warrener.runtime.interruption.thread_job import wait_for_threads
 from warrener.runtime.middleware import Handler
 from warrener.task import PublishScope, Task, current
@@ -72,11 +73,14 @@ class Call:
             task.fail(error)
         if task.error is None:
             return [_DONE if value is None else Done(value)]
-        await self._wait_for_threads(task)
+        await self._end_leftover_work(task)
         return [outcome_for(self._worker, message, task.error)]
 
-    async def _wait_for_threads(self, scope: PublishScope) -> None:
+    async def _end_leftover_work(self, scope: PublishScope) -> None:
         """A handler may fail while its threads run on, as after `wait_for(to_thread(...))`."""
+        # After any other error, a subprocess may be one that later tasks are meant to share.
+        if isinstance(scope.error, TimeoutError):
+            kill_subprocesses(scope)
         if scope.threads and not self.cancelled:
             await wait_for_threads(scope)
 
@@ -150,7 +154,7 @@ class BatchCall(Call):
         except BaseException as error:
             batch.fail(error)
         if batch.error is not None:
-            await self._wait_for_threads(batch)
+            await self._end_leftover_work(batch)
         return batch.error
 
     def _decode(self, message: Message) -> Task[Any]:

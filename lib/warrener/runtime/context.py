@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
@@ -42,6 +43,7 @@ class WorkerContext:
             raise DefinitionError(f"{name}'s payload type cannot be decoded: {error}") from None
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
+        self.pid = os.getpid()
         self.transport = open_transport(worker.env)
         """Carries the tasks that the worker sends."""
         self.source = open_source(worker.env) if worker.env.get("SOURCE_URL") else self.transport

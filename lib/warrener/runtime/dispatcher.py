@@ -41,7 +41,7 @@ class Dispatcher:
         self._suspects: deque[Delivery] = deque()
         self._cancelling = Background()
         self._interrupter = settler.interrupter
-        self._interrupter.has_other_work = lambda: not all(call.cancelled for call in self.calls)
+        self._interrupter.has_other_work = self._has_other_work
         self._changed = settler.changed
         self._backoff = OutageBackoff(self._worker.logger, self._dispatch)
         self._isolation = isolation_lock()
@@ -136,6 +136,10 @@ class Dispatcher:
         for call in [call for call in self.calls if call.deliveries[0].timed_out]:
             self._cancel(call, [Release()] * len(call.deliveries))  # It is being delivered again.
         self._changed.notify()  # The broker may have stalled, or the stop been forced.
+
+    def _has_other_work(self) -> bool:
+        """A restart would also cut short the calls of the process's other queues and workers."""
+        return self._isolation.active > sum(call.cancelled for call in self.calls)
 
     def _is_idle(self) -> bool:
         is_settling = self.settler.pending and not self._transport.stalled

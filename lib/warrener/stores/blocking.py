@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from warrener.cache import Cache
+from warrener.errors import WarrenerError
 
 # Objects from these modules have asynchronous methods, so they are wrapped in turn.
 _ASYNC_MODULES = ("motor.", "redis.asyncio.", "redis.commands.")
@@ -30,9 +32,11 @@ class Blocking:
     thread, where blocking would deadlock, it returns the target's own attributes instead.
     """
 
-    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, target: Any, loop: asyncio.AbstractEventLoop, pid: int) -> None:
+        """`pid` is the process in which the loop runs."""
         self.__target = target
         self.__loop = loop
+        self.__pid = pid
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_Blocking")):
@@ -42,7 +46,7 @@ class Blocking:
         if name == "get" and isinstance(self.__target, Cache):
             return self.__get_from_cache
         value = self.__run(getattr, self.__target, name)
-        return Blocking(value, self.__loop) if inspect.isroutine(value) else value
+        return self.__wrap(value) if inspect.isroutine(value) else value
 
     def __getitem__(self, key: Any) -> Any:
         return self.__run(getitem, self.__target, key)
@@ -82,6 +86,11 @@ class Blocking:
     def __run(self, function: Callable[..., Any], *args: Any) -> Any:
         if self.__on_loop():
             return function(*args)
+        if os.getpid() != self.__pid:
+            raise WarrenerError(
+                "a forked process cannot use its worker's db, redis, cache or add_task; "
+                "return the result to the handler, or open a client of its own"
+            )
         callbacks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
         async def call() -> Any:
@@ -99,12 +108,15 @@ class Blocking:
             done.cancel()  # It is still running only if this thread was interrupted.
             _calls_by_thread.pop(threading.get_ident(), None)
         result = done.result()
-        return Blocking(result, self.__loop) if _is_asynchronous(result) else result
+        return self.__wrap(result) if _is_asynchronous(result) else result
 
     def __on_loop(self) -> bool:
         with suppress(RuntimeError):
             return asyncio.get_running_loop() is self.__loop
         return False
+
+    def __wrap(self, value: Any) -> "Blocking":
+        return Blocking(value, self.__loop, self.__pid)
 
     @staticmethod
     def __unwrap(value: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from structlog.typing import FilteringBoundLogger
 
-from warrener._util.process_tree import kill_trees
+from warrener.runtime.interruption.offloading import kill_subprocesses
 from warrener.runtime.interruption.thread_job import ThreadJob
 from warrener.task import PublishScope
 
@@ -71,8 +71,7 @@ class CancelledWork:
             job.freeze()
 
     def kill_subprocesses(self) -> None:
-        started = self._scope.subprocesses
-        kill_trees(each.get_pid() for each in started if each.get_returncode() is None)
+        kill_subprocesses(self._scope)
 
 
 class Interrupter:

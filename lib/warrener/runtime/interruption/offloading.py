@@ -10,8 +10,10 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from warrener._util.process_tree import kill_trees
+from warrener.runtime.interruption.process_pools import PoolWork
 from warrener.runtime.interruption.thread_job import ThreadJob
-from warrener.task import current
+from warrener.task import PublishScope, current
 
 
 def track_offloaded_work(loop: asyncio.AbstractEventLoop) -> None:
@@ -21,17 +23,25 @@ def track_offloaded_work(loop: asyncio.AbstractEventLoop) -> None:
             setattr(loop, name, partial(wrapper, method))
 
 
+def kill_subprocesses(scope: PublishScope) -> None:
+    kill_trees(each.get_pid() for each in scope.subprocesses if each.get_returncode() is None)
+
+
 def _run_in_executor(
     run: Callable[..., asyncio.Future[Any]],
     executor: Executor | None,
     func: Callable[..., Any],
     *args: Any,
 ) -> asyncio.Future[Any]:
-    scope = current.get()
-    if scope is None or not isinstance(executor, ThreadPoolExecutor | None):
+    if (scope := current.get()) is None:
         return run(executor, func, *args)
     job = ThreadJob(func, args)
-    job.future = run(executor, job.run)
+    if executor is None or isinstance(executor, ThreadPoolExecutor):
+        job.future = run(executor, job.run)
+    else:  # It runs elsewhere, so all that the job can do is tell when it has ended.
+        submitted = executor.submit(func, *args)
+        job.future = asyncio.wrap_future(submitted)
+        job.pool_work = PoolWork([submitted], getattr(executor, "_processes", None) or ())
     job.add_to(scope)
     return job.future
 

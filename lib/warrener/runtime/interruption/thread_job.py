@@ -1,13 +1,16 @@
 """A function that runs in a thread, and can be interrupted there."""
 
 import asyncio
+import logging
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from warrener._util.process_tree import children_of_thread, kill_trees
+from warrener.runtime.interruption.process_pools import PoolWork, work_of_pools_with
 from warrener.stores.blocking import cancel_blocking_call
 from warrener.task import PublishScope
 
@@ -34,6 +37,8 @@ class _Frozen(BaseException):
 class ThreadJob:
     future: asyncio.Future[Any]
     """What the job's caller awaits."""
+    pool_work: PoolWork | None = None
+    """What it has left running in a process pool."""
     _thread: int | None = None
     _was_hit = False
 
@@ -55,6 +60,8 @@ class ThreadJob:
     @property
     def is_active(self) -> bool:
         """Whether it is running, or has yet to start."""
+        if self.pool_work is not None and self.pool_work.is_active:
+            return True
         return self._thread is not None or not (self._work is None or self.future.done())
 
     @property
@@ -79,7 +86,10 @@ class ThreadJob:
             with self._lock:
                 self._work = self._thread = None
             if self._was_hit:
-                _receive_pending_exception()
+                try:
+                    _receive_pending_exception()
+                finally:
+                    _release_logging_locks()
 
     def interrupt(self) -> None:
         """Raise `Interrupted` in the thread, and end what it may be waiting for."""
@@ -88,6 +98,8 @@ class ThreadJob:
     def freeze(self) -> None:
         """Keep the thread from running any more Python. Its locks stay held, so exit soon."""
         self._raise(_Frozen)
+        if self.pool_work is not None:
+            self.pool_work.kill()
 
     def _raise(self, kind: type[BaseException]) -> None:
         import ctypes
@@ -104,7 +116,9 @@ class ThreadJob:
             cancel_blocking_call(ident)
             for thread in threading.enumerate():
                 if thread.ident == ident and thread.native_id:
-                    kill_trees(children_of_thread(thread.native_id, monotonic() - self._began))
+                    started = children_of_thread(thread.native_id, monotonic() - self._began)
+                    self.pool_work = work_of_pools_with(started)
+                    kill_trees(started.difference(self.pool_work.pids))
 
 
 def active_jobs(scope: PublishScope) -> list[ThreadJob]:
@@ -120,3 +134,14 @@ async def wait_for_threads(scope: PublishScope) -> None:
 
 def _receive_pending_exception() -> None:
     """Entering a function raises an exception that is pending, so it cannot hit the next job."""
+
+
+def _release_logging_locks() -> None:
+    """Before Python 3.13, `logging` takes its locks without `with`. So a thread that was
+    interrupted while it waited for one keeps it, and every other thread that logs would hang."""
+    internals = vars(logging)
+    handlers = [reference() for reference in list(internals["_handlerList"])]
+    for lock in (internals["_lock"], *(getattr(each, "lock", None) for each in handlers)):
+        with suppress(RuntimeError):  # This thread does not hold it, or no longer does.
+            while isinstance(lock, type(internals["_lock"])):
+                lock.release()
