@@ -33,6 +33,9 @@ def main():
     scenarios = {
         "tracker": lambda: under_load(run, options.events),
         "workflows": lambda: under_load(workflows, options.runs),
+        "programs": lambda: asyncio.run(
+            workflows.simulate(options.programs, options.seed, console.print)
+        ),
         "combinations": lambda: combinations.run(
             options.cases, options.jobs, options.released, console.print
         ),
@@ -47,12 +50,13 @@ def main():
 
 def parse_arguments():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
-    parser.add_argument("--only", choices=["tracker", "workflows", "combinations"])
+    parser.add_argument("--only", choices=["tracker", "workflows", "programs", "combinations"])
     parser.add_argument("--seed", type=int, default=1, help="fixes the events, faults and cases")
     add = parser.add_argument_group("tracker and workflows").add_argument
     add("--events", type=int, default=100_000)
     add("--runs", type=int, help=f"default: one per {EVENTS_PER_RUN} events")
     add("--faults", type=int, default=50, help="in each scenario")
+    add("--programs", type=int, default=2000, help="generated workflows, on a simulated clock")
     add = parser.add_argument_group("combinations").add_argument
     add("--short", action="store_true", help="every pair of options, but each fault only once")
     add("--case", action="append", metavar="WORDS", help="only cases with all of these words")

@@ -14,6 +14,7 @@ from pymongo.errors import PyMongoError
 from tests.chaos.harness import Harness
 from tests.chaos.run import STUCK_AFTER, shuffled_rounds, unfinished, until
 from tests.support.fleet import Fleet
+from tests.workflows.simulation.property import disagreement
 from warrener import BrokerError, WarrenerError
 from warrener.env import Env
 from warrener.workflows import WorkflowClient
@@ -111,6 +112,17 @@ async def run(run_count, fault_count, seed, say):
         "stashed": (0, sum(n for name, n in lengths.items() if name.startswith("stash/"))),
         "still queued": (0, unfinished(lengths)),
     }
+
+
+async def simulate(count, seed, say):
+    """The property test, on many more generated workflows than the test suite draws."""
+    started, agreed = time.monotonic(), 0
+    for number in range((seed - 1) * count, seed * count):
+        if found := await disagreement(number):
+            say(found)
+        agreed += not found
+    say(f"{count:,} programs, seed {seed}, {time.monotonic() - started:.0f} s")
+    return {"programs that agree with their undisturbed run": (count, agreed)}
 
 
 async def begin(client, n):

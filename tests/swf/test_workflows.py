@@ -221,7 +221,8 @@ async def test_a_run_closes_even_if_events_arrive_while_it_decides_to(swf, fake)
         type = "test/interrupted"
 
         async def run(self, _):
-            fake.runs[0].wake("WorkflowExecutionSignaled", signalName="noise", input="not JSON")
+            noise = {"signalName": "noise", "input": "not JSON"}
+            self.record(lambda: fake.runs[0].wake("WorkflowExecutionSignaled", **noise))
             return "done"
 
     await swf.serve(Interrupted)
@@ -370,3 +371,23 @@ async def test_a_worker_runs_as_a_lambda_step_under_the_steps_retry_policy(swf, 
         assert await swf.result(await client.start(Mixed)) == [6, "NonCriticalError", "ValueError"]
     assert len(calc.calls) == 4
     await asyncio.to_thread(function.close)
+
+
+async def test_a_late_signal_loses_to_a_deadline_that_no_decider_was_there_to_set(swf):
+    class Approval(Workflow):
+        type = "test/approval"
+
+        async def run(self, results):
+            results.append(await self.race(self.signal("approved"), self.sleep(0.05)))
+            if len(results) == 1:
+                await self.signal("again")
+                self.continue_as_new(results)
+            return results
+
+    await (await swf.serve(Approval)).stop()
+    id = await swf.client.start(Approval, [])
+    await asyncio.sleep(0.1)
+    for name in ("approved", "again"):
+        await swf.client.signal(id, name, True)
+    await swf.serve(Approval)
+    assert await swf.result(id) == [[1, None], [0, True]]

@@ -7,9 +7,15 @@ pytestmark = pytest.mark.slow
 
 # A run's id picks the method that it runs.
 FLOWS = """
-    import asyncio, os
+    import asyncio, dataclasses, os, time
     from notes import OLD
     from warrener.workflows import Workflow
+
+    @dataclasses.dataclass
+    class Order:
+        recorded: list
+        if not OLD:
+            coupon: str | None = None
 
     class Flows(Workflow):
         type = "flows"
@@ -69,6 +75,30 @@ FLOWS = """
                 await self.task("echo", "cleaning up")
                 raise
 
+        async def run_unordered(self, input):
+            steps = [asyncio.wait_for(self.task("later", f"part {n}"), None) for n in range(8)]
+            return sorted([await each for each in asyncio.as_completed(steps)])
+
+        async def run_changed(self, input):
+            began = self.now()
+            await self.sleep(0.01 if OLD else 86400)
+            jitter = OLD or self.random()
+            await self.task("echo", {"order": Order([self.uuid()])})
+            await self.signal("go")
+            return (self.now() - began).days
+
+        async def run_unchecked(self, input):
+            await self.signal("go")
+            return time.time() > 0
+
+        async def run_withdrawn(self, input):
+            await self.race(self.task("later", "withdrawn"), self.signal("stop"))
+            return await self.task("later", "after withdrawing")
+
+        async def run_approved(self, input):
+            await self.signal("set")
+            return await self.race(self.signal("approved"), self.sleep(5))
+
         async def run_pending(self, input):
             return await self.task("echo", input)
 """
@@ -84,6 +114,8 @@ STEP = """
             if isinstance(task, dict) and "inputs" in task:
                 note("steps", task["id"])
                 return [task["config"], task["inputs"]]
+            if isinstance(task, dict) and "order" in task:
+                return None
             if isinstance(task, dict):
                 return note("recorded", task["recorded"])
             note("steps", task[:20])
@@ -102,6 +134,7 @@ REACH = """
 """
 
 DONE, WAITS = "completed", "running"
+PARTS = [f"part {n}" for n in range(8)]
 
 
 def test_runs_go_on_from_wherever_they_stood(old, new):
@@ -123,7 +156,7 @@ def test_runs_go_on_from_wherever_they_stood(old, new):
         await workflows.start("flows", id="completed")  # The id is taken, so this starts nothing.
         await workflows.signal("signals", "item", "a repeat", signal_id="second")
         await workflows.signal("signals", "item", 4)
-        for id in ("recorded", "large", "signals", "timers", "slow"):
+        for id in ("recorded", "large", "signals", "timers", "slow", "changed", "unchecked"):
             await workflows.signal(id, "go", "went")
         await workflows.resume("failed")
         await workflows.cancel("cancelled")
@@ -148,10 +181,16 @@ def test_runs_go_on_from_wherever_they_stood(old, new):
         "answered": "answered",
         "failed": ["before failing", "fails"],
         "pending": "pending",
+        "unordered": PARTS,
+        "changed": 0,
+        "unchecked": True,
+        "withdrawn": "after withdrawing",
+        "approved": [0, "in time"],
         "graph": {"first": [1, {}], "second": [2, {"from": [1, {}]}]},
     }
     # No step that the old version finished has run again.
-    assert sorted(new.notes("steps")) == ["cleaning up", "fails", "pending", "queued", "second"]
+    others = ["after withdrawing", "cleaning up", "fails", "pending", "queued", "second"]
+    assert sorted(new.notes("steps")) == sorted(others + PARTS)
     assert new.notes("recorded") == []
 
 
@@ -160,7 +199,7 @@ def store_runs(old):
     old.script("""
         await workflows.start("flows", "large" * 60_000, id="large")
         ids = "completed recorded signals timers parent queued answered failed cancelled"
-        for id in ids.split():
+        for id in [*ids.split(), "unordered", "changed", "unchecked", "withdrawn", "approved"]:
             await workflows.start("flows", id=id)
         await workflows.signal("signals", "item", 1)
         await workflows.signal("signals", "item", 2, signal_id="second")
@@ -180,9 +219,15 @@ def store_runs(old):
         "failed": [DONE, "failed"],
         "cancelled": [WAITS],
         "graph": [DONE, WAITS],
+        "unordered": [WAITS] * 8,
+        "changed": [DONE, DONE, WAITS],
+        "unchecked": [WAITS],
+        "withdrawn": [WAITS, WAITS],
     }
     old.script(REACH % reached)
-    wait_for(lambda: old.backlog().get("later"), {"ready": 2})
+    wait_for(lambda: old.backlog().get("later"), {"ready": 11})
+    old.script('await workflows.signal("withdrawn", "stop")')
+    wait_for(lambda: old.backlog().get("later"), {"ready": 12})
     # The short timer is set last, so that it is still running when the workers stop.
     old.script("""
         await workflows.signal("timers", "set")
@@ -195,6 +240,8 @@ def store_runs(old):
     meanwhile = old.run("meanwhile")
     old.script("""
         await workflows.signal("signals", "item", 3)
+        await workflows.signal("approved", "set")
+        await workflows.signal("approved", "approved", "in time")
         await workflows.start("flows", "pending", id="pending")
     """)
     wait_until(lambda: "answered" in old.notes("steps"), PATIENCE)

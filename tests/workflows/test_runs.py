@@ -7,6 +7,7 @@ from tests.workflows.stage import workflow
 from warrener import BrokerError, Client, CriticalError, RetryPolicy, WarrenerError, Worker
 from warrener.env import Env
 from warrener.workflows import RunError, StepFailedError, UnknownRunError, Workflow
+from warrener.workflows.engine.journal import FORMAT
 from warrener.workflows.worker import WorkflowWorker
 
 
@@ -271,7 +272,7 @@ async def test_a_run_in_a_later_format_waits_without_holding_up_its_batch(stage,
     for id in ("r", "later"):
         await stage.until_step("go", id=id)
     await worker.stop()
-    await stage.db.workflowJournal.update_one({"_id": "run:later"}, {"$set": {"v": 2}})
+    await stage.db.workflowJournal.update_one({"_id": "run:later"}, {"$set": {"v": FORMAT + 1}})
     for id in ("later", "r"):
         await stage.client.signal(id, "go", id)
     policy = RetryPolicy(delay=300, max_delay=300)
@@ -280,7 +281,7 @@ async def test_a_run_in_a_later_format_waits_without_holding_up_its_batch(stage,
     assert await stage.result() == "r"
     store = stage.echo._runtime.transport.store
     await stage.until(lambda: dict(store.unfinished()).get("flow", 0) > 0)
-    await stage.db.workflowJournal.update_one({"_id": "run:later"}, {"$set": {"v": 1}})
+    await stage.db.workflowJournal.update_one({"_id": "run:later"}, {"$set": {"v": FORMAT}})
     store.skip(3600)
     assert await stage.result("later") == "later"
 

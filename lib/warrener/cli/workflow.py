@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -35,17 +36,24 @@ Url = Annotated[
 _TAKES_JSON = {"ignore_unknown_options": True}  # -1 is JSON
 
 
-def _on_engine(url: str | None, action: Callable[[WorkflowClient], Awaitable[T]]) -> T:
+@contextmanager
+def _explaining_mongo_errors() -> Iterator[None]:
     from pymongo.errors import PyMongoError
 
     from warrener.runtime.failures import describe
-    from warrener.workflows import WorkflowClient
 
     try:
-        return with_client(partial(WorkflowClient, url), action)
+        yield
     except PyMongoError as error:
         cause = describe(error).partition(" (configured")[0]
         raise WarrenerError(f"workflows need MongoDB (MONGO_URL), which failed: {cause}") from None
+
+
+def _on_engine(url: str | None, action: Callable[[WorkflowClient], Awaitable[T]]) -> T:
+    from warrener.workflows import WorkflowClient
+
+    with _explaining_mongo_errors():
+        return with_client(partial(WorkflowClient, url), action)
 
 
 def _on_swf(url: str | None, action: Callable[[SwfClient], Awaitable[T]]) -> T:
@@ -92,7 +100,18 @@ def _shared_commands(
     @app.command()
     def cancel(id: Id, url: Url = None) -> None:
         """Cancel a run with its steps and children. Its code may clean up."""
-        call(url, lambda client: client.cancel(id))
+
+        async def request(client: AnyClient) -> Any:
+            run = await client.get(id)
+            await client.cancel(id)
+            return run
+
+        if call(url, request).state == "paused":
+            typer.echo(
+                "The run is paused, so it will be cancelled when it goes on. "
+                "To end it now, without its clean-up, use `terminate`.",
+                err=True,
+            )
 
     @app.command()
     def resume(id: Id, url: Url = None) -> None:
@@ -177,6 +196,35 @@ def stream(id: Id, url: Url = None) -> None:
 def terminate(id: Id, reason: str = "a client asked for it", url: Url = None) -> None:
     """End a run with its steps and children. No more of its code runs."""
     _on_engine(url, lambda client: client.terminate(id, reason))
+
+
+@app.command()
+def check(
+    workers: Annotated[
+        list[str] | None, typer.Argument(help="Workers' names. Default: every workflow here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the open runs that this code would pause. It changes nothing, and exits 1 if any."""
+    from warrener.runtime.discovery import Fleet
+    from warrener.workflows.check import check_runs
+    from warrener.workflows.definition import BaseWorkflow
+
+    fleet = Fleet(Path.cwd())
+    loaded = [fleet.load(name) for name in workers or fleet.names()]
+    workflows = [each for each in loaded if isinstance(each, BaseWorkflow)]
+    if not workflows or (workers and len(workflows) < len(loaded)):
+        raise WarrenerError("name workers that are workflows, in the directory of their fleet")
+    with _explaining_mongo_errors():
+        report = common.run_async(check_runs(*workflows))
+    if as_json:
+        print_json(report)
+    else:
+        for run in report.mismatches:
+            typer.echo(printable(f"{run.id} ({run.type}): {run.reason}"))
+        replayed = plural(report.checked, "open run")
+        typer.echo(f"Replayed {replayed}; {len(report.mismatches)} would pause.")
+    raise typer.Exit(1 if report.mismatches else 0)
 
 
 @app.command("list")

@@ -76,8 +76,12 @@ async def act_on_run(request: web.Request) -> web.Response:
             await client.signal(id, name, _value(await form_field(request, "value")))
             flash = f"Sent the signal {name}."
         case "cancel":
+            is_paused = (await client.get(id)).state == "paused"
             await client.cancel(id)
-            flash = "Asked the run to cancel."
+            flash = "Asked the run to cancel." + is_paused * (
+                " It is paused, so it will do that when it goes on."
+                " To end it now, use `warrener workflow terminate`."
+            )
         case _:
             await client.resume(id)
             flash = "Resumed the run."

@@ -4,6 +4,7 @@ from warrener.testing.clients import BlockingRecordingClient, RecordingClient
 from warrener.testing.records import Handled, Result, SandboxError, Sent
 from warrener.testing.sandbox import BlockingSandbox, Sandbox
 from warrener.testing.servers import EmbeddedServers
+from warrener.testing.workflows import assert_runs_replay
 
 __all__ = [
     "BlockingRecordingClient",
@@ -15,4 +16,5 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "Sent",
+    "assert_runs_replay",
 ]

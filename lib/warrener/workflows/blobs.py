@@ -12,8 +12,10 @@ from warrener.errors import InvalidTaskError, NonCriticalError
 from warrener.protocol import binary, payloads
 
 if TYPE_CHECKING:
-    from warrener.db import Mongo
+    from warrener.db import Collection, Mongo
 
+SETTING = "WORKFLOW_MONGO_URL"
+"""The database of the journal and the blobs, if it is not MONGO_URL's."""
 BUCKET = "workflowValues"
 MAX_INLINE = 256 * 2**10
 MAX_BINARY = 2**30
@@ -52,12 +54,16 @@ def body_of(key: str, content: bytes) -> bytes:
 decode_value: payloads.Decoder[Any] = payloads.Decoder()
 
 
+def collection(db: Mongo, name: str) -> Collection:
+    return db.database(SETTING)[name]
+
+
 class Blobs:
     """The blobs in GridFS. Runs do not share blobs, so that each can be deleted with its run."""
 
     def __init__(self, db: Mongo) -> None:
-        self._bucket = db.bucket(BUCKET)
-        self._files = db[f"{BUCKET}.files"]
+        self._bucket = db.bucket(BUCKET, SETTING)
+        self._files = collection(db, f"{BUCKET}.files")
 
     async def put(self, run: str, key: str, content: bytes) -> None:
         # The key goes in the name, as two concurrent uploads with one id corrupt each other.
@@ -69,7 +75,7 @@ class Blobs:
         if not (file := await self._files.find_one({"filename": _name(run, key)})):
             raise NonCriticalError(
                 f"a value of the run {run!r} is not in MongoDB. The run has expired, "
-                "or this process has another MONGO_URL than its workflow"
+                f"or this process has another MONGO_URL than its workflow, and needs {SETTING}"
             )
         content: bytes = await (await self._bucket.open_download_stream(file["_id"])).read()
         return content

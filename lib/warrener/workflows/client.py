@@ -2,6 +2,7 @@
 
 import asyncio
 import builtins
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 from functools import partial
@@ -16,7 +17,7 @@ from warrener.protocol.message import check_id, new_id
 from warrener.transports import Transport
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed
-from warrener.workflows.definition import NO_INPUT, BaseWorkflow, check_limit, type_of
+from warrener.workflows.definition import NO_INPUT, BaseWorkflow, check_input, check_limit, type_of
 from warrener.workflows.engine import messages
 from warrener.workflows.engine.journal import Journal, insert_new, start_request
 from warrener.workflows.engine.listener import FinishListener
@@ -30,6 +31,7 @@ T = TypeVar("T")
 STATES = tuple(state for group in get_args(events.State) for state in get_args(group))
 _ACTIVE = ("pending", "running")
 _UNFINISHED = (*_ACTIVE, "paused")
+_RECENT_SIGNALS = 20
 _MAX_POLL_INTERVAL = 0.5  # seconds
 
 
@@ -69,8 +71,13 @@ class WorkflowClient:
         time_limit: float | None = None,
     ) -> str:
         """Returns the run's id. If a run has that id already, no other is started."""
+        if not isinstance(type, str):
+            check_input(type, input)
         type, limit = type_of(type), check_limit(time_limit)
-        id = new_id() if id is None else check_id(id)
+        if id is None:
+            id = new_id()
+        elif taken := (await self._own.statuses.ask(check_id(id))).get(id):
+            _check_type(taken.info, type)
         packed, notify = (
             await self._own.journal.blobs.save(id, input),
             await self._own.listener.expect(id),
@@ -78,8 +85,7 @@ class WorkflowClient:
         await self._send(type, id, events.Started(packed, limit, notify=notify))
         if id in await self._own.starts.ask(start_request(type, id)):
             self._own.listener.forget(id)
-            if (other := (await self.get(id)).type) != type:
-                raise WarrenerError(f"the id {id!r} belongs to a run of {other}")
+            _check_type(await self.get(id), type)
         return id
 
     async def start_graph(
@@ -104,8 +110,8 @@ class WorkflowClient:
         timeline, position, intervals = Timeline(), 0, _poll_intervals()
         while True:
             status = await self._status(id)  # read first, so that no entry before it is missed
-            async for transitions in self._read_entries(status, position):
-                position, intervals = position + 1, _poll_intervals()
+            async for number, transitions in self._read_entries(status, position):
+                position, intervals = number + 1, _poll_intervals()
                 for step, value in timeline.add(transitions):
                     if step.kind in ("task", "child"):
                         yield step, await self._own.journal.blobs.load(id, value)
@@ -125,10 +131,16 @@ class WorkflowClient:
         packed = await self._own.journal.blobs.save(id, value)
         signal = events.Signalled(signal_id, name, packed, after=request.get("signal"))
         await self._send(run.info.type, id, signal)
-        await self._save_request(id, signal=signal_id)
+        # A signal that is sent again keeps its first place, so the next one does not follow it.
+        if signal_id not in (recent := request.get("signals", [request.get("signal")])):
+            recent = [*recent[-_RECENT_SIGNALS:], signal_id]
+            await self._save_request(id, signal=signal_id, signals=recent)
 
     async def cancel(self, id: str) -> None:
-        """Raise `CancelledError` in the workflow, which cancels its steps and may clean up."""
+        """Raise `CancelledError` in the workflow, which cancels its steps and may clean up.
+
+        A paused run is cancelled once it goes on. `terminate` ends it without its code.
+        """
         run = await self._require_state(id, _UNFINISHED, "cancelled")
         await self._send(run.info.type, id, events.Cancelled())
 
@@ -147,9 +159,9 @@ class WorkflowClient:
         return (await self._status(id)).info
 
     async def steps(self, id: str) -> builtins.list[StepInfo]:
-        """Every step that the run has started, in order."""
+        """Every step that the run has started since it last continued as new, in order."""
         timeline = Timeline()
-        async for transitions in self._read_entries(await self._status(id), 0):
+        async for _, transitions in self._read_entries(await self._status(id), 0):
             timeline.add(transitions)
         return list(timeline.steps.values())
 
@@ -209,19 +221,24 @@ class WorkflowClient:
 
     async def _read_entries(
         self, status: RunStatus, position: int
-    ) -> AsyncIterator[builtins.list[events.Transition]]:
-        id, token = status.info.id, status.token
+    ) -> AsyncIterator[tuple[int, builtins.list[events.Transition]]]:
+        """Yield each entry's position and transitions, from `position` or else from the base."""
+        id, token, journal = status.info.id, status.token, self._own.journal
         if token is None:
             return
-        first = await self._own.journal.first_entries([] if position else [id])
-        rest = await self._own.journal.entries_from({token: position or 1})
-        for entry in (*first.values(), *rest[token]):
-            yield await self._own.journal.transitions_in(id, entry)
+        position = position or status.base
+        first = await journal.first_entries([] if position else [id])
+        rest = (await journal.entries_from({token: position or 1}))[token]
+        if not rest and position < status.base:  # They have been deleted.
+            rest = (await journal.entries_from({token: status.base}))[token]
+        for entry in (*first.values(), *rest):
+            yield entry["n"], await journal.transitions_in(id, entry)
 
     async def _send(self, type: str, id: str, event: events.Event) -> None:
         try:
             async with asyncio.timeout(self._timeout):
-                await self._client.transport.publish(*messages.for_run(type, id, event))
+                message = messages.for_run(type, id, event, at=time.time())
+                await self._client.transport.publish(*message)
         except TimeoutError:
             raise BrokerError(
                 f"the broker did not confirm the request in {self._timeout:g} s; it may yet arrive"
@@ -229,6 +246,11 @@ class WorkflowClient:
 
     async def _save_request(self, id: str, **fields: Any) -> None:
         await self._own.journal.requests.update_one({"_id": id}, {"$set": fields}, upsert=True)
+
+
+def _check_type(run: RunInfo, type: str) -> None:
+    if run.type != type:
+        raise WarrenerError(f"the id {run.id!r} belongs to a run of {run.type}")
 
 
 def _poll_intervals() -> Iterator[float]:

@@ -18,6 +18,21 @@ class StepFailedError(TaskFailedError):
 class MismatchError(WarrenerError):
     """A workflow's code does not do what the journal says it did."""
 
+    PREFIX = "the code no longer matches the journal"
+
+    def __init__(self, difference: str, step: int | None = None) -> None:
+        super().__init__(
+            f"{self.PREFIX}{f' at step {step}' if step else ''}: {difference}. Restore the code or "
+            "guard the change with self.version(...), and the run goes on by itself. "
+            "To end it without its code, terminate it"
+        )
+        self.is_outdated = False
+        """True if the journal has a `version` that this code does not know."""
+
+
+class NondeterminismError(WarrenerError):
+    """A workflow's code did something that a replay could not repeat."""
+
 
 class LaterFormatError(CriticalError):
     """The journal has a newer format. The run's events are retried until a process can read it."""

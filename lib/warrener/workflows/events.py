@@ -28,6 +28,13 @@ class Parent(msgspec.Struct, frozen=True):
     step: int
 
 
+class TimeLimit(msgspec.Struct, frozen=True):
+    """The limit of a whole run."""
+
+    seconds: float
+    due: float
+
+
 # Events
 
 
@@ -79,6 +86,8 @@ class Stashed(_Stored, frozen=True):
     id: str
     event: "Event"
     reason: str
+    at: float = 0
+    """When the event happened, if its message says so."""
 
 
 class Resumed(_Stored, frozen=True):
@@ -87,6 +96,8 @@ class Resumed(_Stored, frozen=True):
     next_step: int = 0
     """Where step numbers continue, so that those of rolled-back steps are not reused."""
     resend: tuple[Stashed, ...] = ()
+    is_automatic: bool = False
+    """True if no client asked for it. Such a message does not resume a run that has failed."""
 
 
 class Retried(_Stored, frozen=True):
@@ -99,6 +110,70 @@ class Adopted(_Stored, frozen=True):
     """The parent was resumed, and waits for this child again."""
 
     parent: Parent
+
+
+class Continued(_Stored, frozen=True):
+    """The run begins again. This holds all that it needs of its earlier transitions."""
+
+    input: Packed
+    next_step: int
+    ahead: float = 0
+    """Seconds by which the run's clock is ahead of the real one, as a test can make it."""
+    signals: tuple[str, ...] = ()
+    """The ids of the latest signals that it has read, so that a repeat is still recognised."""
+    children: tuple["RunChild", ...] = ()
+    """Those still under way. A crash may have kept their starts from being sent."""
+    limit: TimeLimit | None = None
+    parent: Parent | None = None
+    lag: float = 0
+    """Seconds by which outages have delayed it, which do not count against its time limit."""
+    again: bool = False
+    """True if a resume has applied it again, in which case nothing is forgotten."""
+
+
+# Bookkeeping, which the workflow's code never sees
+
+
+class Held(_Stored, frozen=True):
+    """An event that has arrived, and waits for its turn."""
+
+    id: str
+    at: float
+    """When it happened. It is 0 if its message does not say."""
+    event: "Event"
+
+
+class WakeUp(_Stored, frozen=True):
+    """A delayed message that makes a run look again at whatever it is holding back."""
+
+    at: float
+    tries: int = 0
+    """How many in a row have come before it without letting the run go on."""
+    settles: bool = False
+    """True if it leaves time for the messages of all earlier events to arrive."""
+
+
+class Scheduled(_Stored, frozen=True):
+    wake_up: WakeUp
+
+
+class Ended(_Stored, frozen=True):
+    """These withdrawn steps can no longer act."""
+
+    steps: tuple[int, ...]
+
+
+class Released(_Stored, frozen=True):
+    """No withdrawn step can act, so these steps are sent, and the run's end is reported."""
+
+    steps: tuple[int, ...] = ()
+
+
+class Amended(_Stored, frozen=True):
+    """Changed code has recorded more values in the transition at this index."""
+
+    index: int
+    values: tuple["RecordValue", ...]
 
 
 # Commands
@@ -157,6 +232,21 @@ class CancelStep(_Stored, frozen=True, tag="drop"):
     step: int
 
 
+class CloseGenerator(_Stored, frozen=True, tag="close"):
+    """The code has let go of this unfinished async generator, so its clean-up runs."""
+
+    name: str
+
+
+class Continue(_Stored, frozen=True):
+    input: Packed
+    unread: tuple[str, ...] = ()
+    """The ids of the signals that the code has not read, in their order."""
+    early: tuple[str, ...] = ()
+    """The ids of the signals that still wait for an earlier one."""
+    ahead: float = 0
+
+
 class Finish(_Stored, frozen=True):
     state: Ending
     value: Packed = Packed()
@@ -165,6 +255,7 @@ class Finish(_Stored, frozen=True):
     """The step whose failure ended the run."""
 
 
+Bookkeeping: TypeAlias = Held | WakeUp | Scheduled | Ended | Released | Amended
 Event: TypeAlias = (
     Started
     | Completed
@@ -177,24 +268,41 @@ Event: TypeAlias = (
     | Resumed
     | Retried
     | Adopted
+    | Continued
+    | Bookkeeping
 )
 StartStep: TypeAlias = RunTask | RunChild | StartTimer
 """The commands that are answered by `Completed` or `Failed`."""
 Command: TypeAlias = (
-    StartStep | AwaitSignal | TakeSignal | RecordValue | RecordVersion | CancelStep | Finish
+    StartStep
+    | AwaitSignal
+    | TakeSignal
+    | RecordValue
+    | RecordVersion
+    | CancelStep
+    | CloseGenerator
+    | Continue
+    | Finish
 )
+
+RULES = 2
+"""Under rules 1, an event counted from when it was recorded, and no withdrawn step was awaited."""
 
 
 class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
     """One event, and the commands that the code issued before it had to wait again."""
 
     at: float
+    """When it was recorded."""
     event: Event
     commands: list[Command] = []
     cause: str = ""
-    """The id of the message that carried the event."""
+    """The id of the message whose acknowledgement waits until the commands are sent."""
     first_at: float = 0
-    """The event's original time, if a resume has applied it again."""
+    """When the event happened, if that is known."""
+    rules: int = 1
+    held: str = ""
+    """The id under which the event had been held."""
 
     @property
     def clock(self) -> float:
@@ -202,13 +310,25 @@ class Transition(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.first_at or self.at
 
 
+read_transitions = msgspec.json.Decoder(list[Transition]).decode
+
+
 def blob_in(event: Event) -> str | None:
     """The key of the blob that must be loaded before this event can be applied."""
     if isinstance(event, Completed | Signalled):
         return event.value.blob
-    return event.input.blob if isinstance(event, Started) else None
+    return event.input.blob if isinstance(event, Started | Continued) else None
 
 
-def changes_state(transition: Transition) -> bool:
-    ends = bool(transition.commands) and isinstance(transition.commands[-1], Finish)
-    return ends or isinstance(transition.event, Started | Resumed | Paused)
+def arrival_in(transition: Transition) -> Event:
+    """The event that the transition applies or holds."""
+    return transition.event.event if isinstance(transition.event, Held) else transition.event
+
+
+def begins_again(transition: Transition) -> bool:
+    """Whether the run needs no transition before this one."""
+    return isinstance(transition.event, Continued) and not transition.event.again
+
+
+def ends(transition: Transition) -> bool:
+    return bool(transition.commands) and isinstance(transition.commands[-1], Finish)

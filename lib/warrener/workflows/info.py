@@ -55,14 +55,20 @@ class Timeline:
 
     def add(self, transitions: Iterable[Transition]) -> list[tuple[StepInfo, Packed]]:
         """Returns the steps that have newly completed, with their values."""
-        completed: list[tuple[int, Packed]] = []
+        completed: list[tuple[StepInfo, Packed]] = []
         for transition in transitions:
             at = datetime.fromtimestamp(transition.at, UTC)
-            match transition.event:
-                case events.Completed(step, value) if self._end(step, "completed", at):
-                    completed.append((step, value))
+            event, happened = transition.event, transition.clock
+            if isinstance(event, events.Held):  # A paused run's steps go on finishing.
+                happened, event = event.at or happened, event.event
+            ended = datetime.fromtimestamp(happened, UTC)
+            match event:
+                case events.Completed(step, value) if self._end(step, "completed", ended):
+                    completed.append((self.steps[step], value))
                 case events.Failed(step, error):
-                    self._end(step, "failed", at, error)
+                    self._end(step, "failed", ended, error)
+                case events.Continued(again=False):
+                    self.steps, self._named, self._signals, self._just_ended = {}, {}, {}, []
                 case events.Retried(step):
                     self._just_ended = [step]
                 case events.Signalled(id, _, value):
@@ -78,14 +84,15 @@ class Timeline:
                     if began:
                         self._just_ended, began = [], False
                     if self._end(command.step, "completed", at):
-                        completed.append((command.step, self._signals[command.signal]))
+                        value = self._signals.get(command.signal, Packed())
+                        completed.append((self.steps[command.step], value))
                 elif isinstance(command, events.Finish) and command.state != "failed":
                     for each in list(self.steps.values()):
                         if each.kind in ("signal", "timer"):
                             self._end(each.number, "cancelled", at)
             if began:
                 self._just_ended = []
-        return [(self.steps[step], value) for step, value in completed]
+        return completed
 
     def _begin(self, command: events.StartStep | events.AwaitSignal, at: datetime) -> None:
         step, after = command.step, self._just_ended  # shared by all that begin together
@@ -104,8 +111,9 @@ class Timeline:
         self.steps[step] = info
 
     def _end(self, step: int, state: Any, at: datetime, error: str | None = None) -> bool:
-        if self.steps[step].state != "running":
+        if step not in self.steps or self.steps[step].state != "running":
             return False
+        at = max(at, self.steps[step].started)
         self.steps[step] = replace(self.steps[step], state=state, finished=at, error=error)
         if state != "cancelled":
             self._just_ended.append(step)

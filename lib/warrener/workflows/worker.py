@@ -36,8 +36,8 @@ class WorkflowWorker(BaseWorkflow[T], BatchWorker[T]):
     _engine: "Engine | Decider | None" = None
 
     def decode(self, body: bytes) -> Any:
-        """The engine decodes bodies itself, as most of them are events and not inputs."""
-        return body
+        """A sender checks an input with this. The engine decodes its own bodies, mostly events."""
+        return self._input_decoder()(body) if self._runtime is None else body
 
     async def handle_batch(self, tasks: list[Task[Any]]) -> None:
         assert self._engine is not None
@@ -61,6 +61,7 @@ class WorkflowWorker(BaseWorkflow[T], BatchWorker[T]):
         self._engine = engine = Engine(self, context.transport)
         context.cleanup.push_async_callback(engine.close)
         await context.retry_forever("open the journal", engine.journal.create_indexes, is_critical)
+        engine.start()
 
     @classmethod
     def _check_definition(cls) -> None:

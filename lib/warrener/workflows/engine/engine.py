@@ -5,18 +5,22 @@ between, the message is redelivered and found in the journal, and its effects ar
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
+from pymongo.errors import PyMongoError
 
 from warrener._util.background import Background
 from warrener.db import Document
 from warrener.errors import InvalidTaskError, NonCriticalError, WarrenerError
 from warrener.protocol.message import check_id, new_id
+from warrener.retry import retry_forever
 from warrener.runtime.failures import describe
+from warrener.stores.outages import is_outage
 from warrener.task import Task
 from warrener.transports import Transport
 from warrener.workflows import events
@@ -24,16 +28,23 @@ from warrener.workflows.blobs import decode_value
 from warrener.workflows.definition import BaseWorkflow
 from warrener.workflows.engine import messages
 from warrener.workflows.engine.cache import RunCache
+from warrener.workflows.engine.conditions import read_conditions
 from warrener.workflows.engine.journal import Journal, insert_new, start_request
 from warrener.workflows.engine.messages import IncomingEvent, OutgoingMessage
-from warrener.workflows.engine.retention import delete_expired
+from warrener.workflows.engine.paused import PausedRuns
+from warrener.workflows.engine.retention import delete_expired, prune_continued
 from warrener.workflows.engine.stash_watcher import StashWatcher
 from warrener.workflows.errors import LaterFormatError, UnknownRunError
+from warrener.workflows.replay.deadlines import LATE
 from warrener.workflows.replay.run import Run
+from warrener.workflows.replay.sequencer import Conditions, Sequencer
 from warrener.workflows.steps.protocol import RUN
 
 _MAX_IDLE = 30  # seconds for which a run without events stays in memory
+_RECHECK = 2  # seconds between looks for paused runs that this code matches
 _MAX_RETENTION = 100 * 365 * 86400
+
+_Job = Callable[[], Awaitable[None]]
 
 
 class Engine:
@@ -50,8 +61,20 @@ class Engine:
         self.cache = RunCache(env.integer("WORKFLOW_CACHE_MB", 128, minimum=1) * 2**20, idle)
         self._writing = asyncio.Lock()  # one batch is recorded while the previous one is sent
         self._stash = StashWatcher(transport, self._type, self._retention, self._decode)
+        self._serving_since = self._served_at = 0.0
+        self._paused = PausedRuns(workflow, self.journal, transport)
         self._background = Background()
-        self._background.start(self._maintain())
+
+    def start(self) -> None:
+        """Begin the work that no message prompts."""
+        slow: dict[str, _Job] = {
+            "check the stash": self._stash.check,
+            "delete old runs": partial(delete_expired, self.journal),
+            "delete old leases": self.journal.leases.delete_expired,
+            "delete old entries": partial(prune_continued, self.journal),
+        }
+        self._background.start(self._repeat(slow, self.cache.ttl / 2))
+        self._background.start(self._repeat({"look at paused runs": self._paused.check}, _RECHECK))
 
     async def handle(self, tasks: list[Task[Any]]) -> None:
         batch: dict[str, list[IncomingEvent]] = {}
@@ -69,22 +92,16 @@ class Engine:
                 task.fail(error)
         await insert_new(self.journal.requests, requests)
         async with self._writing:
-            conflicted = False
-            while batch:
-                batch = {id: batch[id] for id in await self._record(batch, conflicted)}
-                conflicted = True
+            # During an outage the batch waits here, as retries would come back in any order.
+            await retry_forever("write the journal", partial(self._record_all, batch), is_outage)
 
     async def close(self) -> None:
         await self._background.finish()
         self.cache.close()
 
-    async def _maintain(self) -> None:
-        jobs: dict[str, Callable[[], Awaitable[None]]] = {
-            "check the stash": self._stash.check,
-            "delete old runs": partial(delete_expired, self.journal),
-        }
+    async def _repeat(self, jobs: dict[str, _Job], interval: float) -> None:
         while True:
-            await asyncio.sleep(self.cache.ttl / 2)
+            await asyncio.sleep(interval)
             self.cache.expire()
             for name, job in jobs.items():
                 try:
@@ -102,8 +119,18 @@ class Engine:
         """Start a run from an ordinary task, as a client would. The run takes the task's id."""
         id = task.value = check_id(task.id or new_id())
         input = await self.journal.blobs.save(id, decode_value(task.message.body))
-        self._send(task, messages.for_run(self._type, id, events.Started(input)))
+        self._send(task, messages.for_run(self._type, id, events.Started(input), at=time.time()))
         return start_request(self._type, id)
+
+    async def _record_all(self, batch: dict[str, list[IncomingEvent]]) -> None:
+        if time.time() - self._served_at > LATE:
+            self._serving_since = time.time()
+        conflicted = False
+        while batch:
+            for id in batch.keys() - await self._record(batch, conflicted):
+                del batch[id]
+            conflicted = True
+        self._served_at = time.time()
 
     async def _record(self, batch: dict[str, list[IncomingEvent]], conflicted: bool) -> set[str]:
         """Apply and record the events. Returns the ids of runs that another process wrote first."""
@@ -111,10 +138,16 @@ class Engine:
         runs = {id: run for id in batch if (run := self.cache.pop(id, None))}
         try:
             await self._load(runs, batch, conflicted)
-            changed = [run for run in runs.values() if await self._apply(run, batch[run.id])]
+            known = await read_conditions(self.journal, runs, batch, self._serving_since)
+            changed = [
+                run for id, run in runs.items() if await self._apply(run, batch[id], known[id])
+            ]
             conflicts = await self.journal.append(self._type, changed, self._retention)
             for run in changed:
                 if run.id not in conflicts:
+                    if run.position and any(map(events.begins_again, run.unsaved)):
+                        with suppress(PyMongoError):  # It is set again before any entry is deleted.
+                            await self.journal.set_base(run.id, run.token, run.position)
                     self._after_save(run, batch[run.id])
             for id in runs.keys() - conflicts:
                 self.cache.keep(runs.pop(id))
@@ -156,7 +189,8 @@ class Engine:
             else:
                 runs[id] = run = self._new_run(id, first["token"])
                 run.contended = conflicted
-                heads[id] = [first]
+                run.position = first.get("base", 0)
+                heads[id] = [] if run.position else [first]
                 stale.append(run)
         tails = await self.journal.entries_from({run.token: run.position or 1 for run in stale})
         for run in stale:
@@ -173,22 +207,24 @@ class Engine:
 
     async def _load_entries(self, run: Run, entries: list[Document]) -> None:
         for entry in entries:
-            run.load(await self.journal.transitions_in(run.id, entry))
+            run.load(transitions := await self.journal.transitions_in(run.id, entry))
+            run.forget_before(transitions)
             run.position += 1
             run.size += len(entry.get("moves", ""))
 
-    async def _apply(self, run: Run, batch: list[IncomingEvent]) -> bool:
+    async def _apply(self, run: Run, batch: list[IncomingEvent], conditions: Conditions) -> bool:
         """Apply a run's events, and return whether it needs a new journal entry."""
-        repeated = False
+        repeated, sequencer = False, Sequencer(run, conditions)
         if run.position == 0:  # other events may have overtaken its start
             batch = sorted(batch, key=lambda each: not isinstance(each.event, events.Started))
-        for incoming in batch:
+        for incoming in {incoming.cause: incoming for incoming in batch}.values():
             if incoming.cause in run.history.by_cause:
                 repeated = True  # a new entry, even if empty, proves that the last is durable
             elif _is_expected(run, incoming):
-                await run.apply(incoming.event, incoming.cause)
+                await sequencer.admit(events.Held(incoming.cause, incoming.at, incoming.event))
             else:
                 self._handle_unexpected(run, incoming)
+        await sequencer.finish()
         if run.blobs:
             await self._store_blobs(run)
         return repeated or bool(run.unsaved)
@@ -209,6 +245,7 @@ class Engine:
         if notification := messages.finish_notification(run):
             self._background.start(self._notify(notification))
         run.log_failure(self._workflow.logger)
+        run.forget_before(run.unsaved)
         run.position += 1
         run.unsaved = []
 
@@ -228,7 +265,7 @@ class Engine:
         """Fail the step of the parent that sent the event, or stash a client's request."""
         if parent := getattr(incoming.event, "parent", None):
             failure = events.Finish("failed", error=reason)
-            self._send(incoming.task, messages.reply_to_parent(parent, failure))
+            self._send(incoming.task, messages.reply_to_parent(parent, failure, time.time()))
         elif incoming.is_request:
             incoming.task.fail(NonCriticalError(reason))
 
@@ -240,5 +277,5 @@ def _is_expected(run: Run, incoming: IncomingEvent) -> bool:
     return (
         incoming.token in (None, run.token)
         and incoming.cause not in run.history.by_cause
-        and run.accepts(incoming.event)
+        and run.is_news(incoming.event)
     )

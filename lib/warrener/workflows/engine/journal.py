@@ -12,6 +12,9 @@ and the position, so MongoDB refuses a second writer of that position. No other 
 
 An entry that changes the run's state also has `run`, `token`, `type`, `state` and `since`, and
 where they apply `started`, `parent`, `error`, `result` and `expires`.
+
+When a run continues as new, its first entry gets `base`, the position from which it is now read.
+The entry there has `prune`, the time at which the earlier ones may be deleted, and `of`, the run.
 """
 
 from collections.abc import Iterator, Mapping
@@ -23,30 +26,34 @@ from pymongo.errors import BulkWriteError
 from warrener.db import Collection, Document, Mongo
 from warrener.protocol.message import new_id
 from warrener.workflows import events
-from warrener.workflows.blobs import Blobs
+from warrener.workflows.blobs import Blobs, collection
 from warrener.workflows.errors import LaterFormatError
-from warrener.workflows.events import Transition
+from warrener.workflows.events import Transition, read_transitions
+from warrener.workflows.replay.history import History
 from warrener.workflows.replay.run import Run
+from warrener.workflows.steps.leases import Leases
 from warrener.workflows.steps.protocol import JOURNAL, step_id
 
-FORMAT = 1
+FORMAT = 2
 REQUESTS = "workflowRequests"
 """Clients' requests, by run. Each is written after the broker has confirmed its message."""
 
 _MAX_INLINE_BYTES = 4 * 2**20  # a document holds 16 MiB, and `settled` may take 10
 _MAX_IDS_PER_QUERY = 50_000
 _DUPLICATE_KEY = 11000
-_decode = msgspec.json.Decoder(list[Transition]).decode
+# A process that has the run in memory must find its next position taken, not deleted.
+_PRUNE_AFTER = timedelta(minutes=5)
 
 
 class Journal:
     def __init__(self, db: Mongo) -> None:
-        self.entries = db[JOURNAL]
-        self.requests = db[REQUESTS]
+        self.entries = collection(db, JOURNAL)
+        self.requests = collection(db, REQUESTS)
+        self.leases = Leases(db)
         self.blobs = Blobs(db)
 
     async def create_indexes(self) -> None:
-        for field in ("settled", "run", "started", "expires"):
+        for field in ("settled", "run", "started", "expires", "prune"):
             await self.entries.create_index(field, sparse=True)
         await self.entries.create_index([("state", 1), ("since", -1)], sparse=True)
         await self.requests.create_index("started", sparse=True)
@@ -76,10 +83,22 @@ class Journal:
             page_size = max(4, min(page_size * 4, _MAX_IDS_PER_QUERY // (len(unread) or 1)))
         return tails
 
+    async def history_of(self, first: Document) -> History:
+        """Read a run, given its first entry."""
+        history, token, base = History(), first["token"], first.get("base")
+        for entry in [first] * (not base) + (await self.entries_from({token: base or 1}))[token]:
+            for transition in await self.transitions_in(first["run"], entry):
+                history.add(transition)
+        return history
+
+    async def set_base(self, id: str, token: str, position: int) -> None:
+        first = {"_id": f"run:{id}", "token": token}
+        await self.entries.update_one(first, {"$max": {"base": position}})
+
     async def transitions_in(self, run: str, entry: Document) -> list[Transition]:
         if entry["v"] > FORMAT:
             raise LaterFormatError(run)
-        return _decode(entry.get("moves") or await self.blobs.get(run, entry["blob"]))
+        return read_transitions(entry.get("moves") or await self.blobs.get(run, entry["blob"]))
 
     async def append(self, type: str, runs: list[Run], retention: float) -> set[str]:
         """Write one entry per run. Returns the ids of the runs whose position was taken."""
@@ -98,7 +117,9 @@ class Journal:
             await self.blobs.put(run.id, entry["blob"], text)
         if settled := [step_id(run.token, step) for step in _settled_steps(run)]:
             entry["settled"] = settled
-        if any(map(events.changes_state, run.unsaved)):
+        if run.position and any(map(events.begins_again, run.unsaved)):
+            entry |= {"of": run.id, "prune": datetime.now(UTC) + _PRUNE_AFTER}
+        if run.changes_state():
             entry |= _status_fields(type, run, retention)
         return entry
 
@@ -128,14 +149,16 @@ async def insert_new(collection: Collection, documents: list[Document]) -> list[
 
 
 def _settled_steps(run: Run) -> Iterator[int]:
+    issued = run.history.issued
+    has_continued = any(map(events.begins_again, run.unsaved))  # Then it has forgotten its steps.
     unsent = set()  # a step that starts and ends within one entry is never sent
     for transition in run.unsaved:
-        for each in (transition.event, *transition.commands):
+        for each in (events.arrival_in(transition), *transition.commands):
             if isinstance(each, events.RunTask):
                 unsent.add(each.step)
             elif (
                 isinstance(each, events.Completed | events.Failed | events.CancelStep)
-                and isinstance(run.history.issued.get(each.step), events.RunTask)
+                and (has_continued or isinstance(issued.get(each.step), events.RunTask))
                 and each.step not in unsent
             ):
                 yield each.step
@@ -144,11 +167,13 @@ def _settled_steps(run: Run) -> Iterator[int]:
 def _status_fields(type: str, run: Run, retention: float) -> Document:
     history, now = run.history, datetime.now(UTC)
     status: Document = {"run": run.id, "token": run.token, "type": type}
-    status |= {"state": history.state, "since": now}
+    status |= {"state": history.reported_state, "since": now}
     if run.position == 0:
         status["started"] = now
         if history.parent:
             status["parent"] = history.parent.run
+    if history.withdrawals.is_blocking and history.finish:
+        return status
     if history.error:
         status["error"] = history.error
     if history.finish and history.state != "paused":

@@ -12,9 +12,11 @@ from warrener.task import Task
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed
 from warrener.workflows.events import Event, Transition
+from warrener.workflows.replay.deadlines import SHORTEST
 from warrener.workflows.replay.run import Run
+from warrener.workflows.replay.sequencer import timed_out
 from warrener.workflows.steps import protocol
-from warrener.workflows.steps.protocol import BLOB, RUN, SENT, STEP_OF, TOKEN
+from warrener.workflows.steps.protocol import AT, BLOB, RUN, SENT, STEP_OF, TOKEN
 
 # Milliseconds still to wait, when a timer is longer than the broker's longest delay.
 REMAINING = "warrener-rest"
@@ -37,6 +39,8 @@ class IncomingEvent(NamedTuple):
     token: str | None
     event: Event
     cause: str
+    at: float
+    """When it happened. It is 0 if the message does not say."""
 
     @property
     def is_request(self) -> bool:
@@ -51,13 +55,21 @@ def decode(task: Task[Any]) -> IncomingEvent:
     except msgspec.DecodeError as error:
         raise InvalidTaskError(f"this is not an event for a run: {error}") from None
     run, token = check_id(message.headers[RUN]), message.headers.get(TOKEN)
-    return IncomingEvent(task, run, token, event, message.id or new_id())
+    return IncomingEvent(task, run, token, event, message.id or new_id(), message.number(AT) / 1e6)
 
 
 def for_run(
-    type: str, run: str, event: Event, token: str | None = None, delay: float = 0, id: str = ""
+    type: str,
+    run: str,
+    event: Event,
+    token: str | None = None,
+    delay: float = 0,
+    id: str = "",
+    at: float = 0,
 ) -> OutgoingMessage:
-    headers = {RUN: run} if token is None else {RUN: run, TOKEN: token}
+    headers: dict[str, Any] = {RUN: run} if token is None else {RUN: run, TOKEN: token}
+    if at:
+        headers |= protocol.stamp(at)
     return delayed(delay, type, Message(msgspec.json.encode(event), id or new_id(), headers))
 
 
@@ -68,61 +80,88 @@ def delayed(delay: float, queue: str, message: Message) -> OutgoingMessage:
     return OutgoingMessage(queue, message, max(0, min(delay, MAX_DELAY)))
 
 
-def reply_to_parent(parent: events.Parent, finish: events.Finish) -> OutgoingMessage:
+def reply_to_parent(parent: events.Parent, finish: events.Finish, at: float) -> OutgoingMessage:
     event: Event = events.Completed(parent.step, finish.value)
     if finish.state != "completed":
         event = events.Failed(parent.step, finish.error or f"it was {finish.state}", finish.state)
-    return for_run(parent.type, parent.run, event, parent.token)
+    return for_run(parent.type, parent.run, event, parent.token, at=at)
 
 
 def finish_notification(run: Run) -> OutgoingMessage | None:
     """The message for a waiting client, if the unsaved transitions end or pause the run."""
     history = run.history
-    if not history.notify or history.state in ("pending", "running"):
+    if not history.notify or history.reported_state in ("pending", "running"):
         return None
-    if not any(map(events.changes_state, run.unsaved)):
+    if not run.changes_state():
         return None
     return OutgoingMessage(history.notify, Message(msgspec.json.encode(history.finish), run.id))
 
 
 def sent_by(type: str, run: Run, transition: Transition, again: bool) -> Iterator[OutgoingMessage]:
     """What a recorded transition still has to send. `again` means that it may be a repeat."""
-    history, event = run.history, transition.event
-    waited = time.time() - transition.at if again else 0
-    if isinstance(event, events.Started) and event.time_limit and not history.finish:
-        end = events.Terminated(f"it passed its time limit of {event.time_limit:g} s", "timed_out")
-        yield for_run(type, run.id, end, run.token, event.time_limit - waited)
-    if isinstance(event, events.Resumed):
-        for stashed in event.resend:
-            yield for_run(type, run.id, stashed.event, run.token, id=stashed.id)
+    history, event, now = run.history, transition.event, time.time()
+    deferred = history.withdrawals.deferred
+    match event:
+        case events.Started() if history.limit and not history.finish:
+            yield for_run(
+                type, run.id, timed_out(history.limit), run.token, history.limit.due - now
+            )
+        case events.Resumed(resend=resend):
+            for each in resend:
+                yield for_run(type, run.id, each.event, run.token, id=each.id, at=each.at)
+        case events.Scheduled(wake_up) if wake_up == history.wake_up:
+            yield for_run(type, run.id, wake_up, run.token, wake_up.at - now)
+        case events.Released(steps):
+            for step in filter(None, map(history.issued.get, steps)):
+                yield from _start(type, run, step, transition.at, again)
+        case events.Continued(children=children):
+            for child in children:
+                yield from _start(type, run, child, transition.at, again)
     for command in transition.commands:
-        match command:
-            case events.RunTask(step) if step in history.open:
-                yield OutgoingMessage(command.type, _task_message(type, run, command, again))
-            case events.StartTimer(step, seconds) if step in history.open:
-                left = seconds - waited - (transition.at - transition.clock)
-                yield for_run(type, run.id, events.Completed(step), run.token, left)
-            case events.RunChild():  # even a cancelled child, as its `Cancelled` event needs a run
-                parent = events.Parent(type, run.id, run.token, command.step)
-                start = events.Started(command.input, command.time_limit, parent)
-                first = events.Adopted(parent) if command.again else start
-                yield for_run(command.type, command.id, first)
-            case events.CancelStep(step) if isinstance(
-                child := history.issued.get(step), events.RunChild
-            ):
-                stop: Event = events.Cancelled(run.token)
-                if isinstance(event, events.Terminated):
-                    stop = events.Terminated("its parent was stopped", by=run.token)
-                yield for_run(child.type, child.id, stop)
-    ends = history.finish in transition.commands[-1:] or isinstance(event, events.Adopted)
-    if ends and history.parent and history.finish:
-        yield reply_to_parent(history.parent, history.finish)
+        if isinstance(command, events.StartStep) and command.step not in deferred:
+            yield from _start(type, run, command, transition.at, again)
+        elif isinstance(command, events.CancelStep) and deferred.get(command.step, True):
+            yield from _stop(run, history.issued.get(command.step), transition)
+    if history.parent and history.finish and not history.withdrawals.is_blocking:
+        ends = history.finish in transition.commands[-1:]
+        if ends or isinstance(event, events.Adopted | events.Released):
+            yield reply_to_parent(history.parent, history.finish, transition.clock)
+
+
+def _start(
+    type: str, run: Run, step: events.StartStep, at: float, again: bool
+) -> Iterator[OutgoingMessage]:
+    history = run.history
+    match step:
+        case events.RunTask(number) if number in history.open:
+            yield OutgoingMessage(step.type, _task_message(type, run, step, again))
+        case events.StartTimer(number) if number in history.open:
+            left = history.deadlines.due[number] - time.time()
+            delay = left if left > 2 * SHORTEST else 0  # The broker would make it a second.
+            yield for_run(type, run.id, events.Completed(number), run.token, delay)
+        case events.RunChild():  # even a cancelled child, as its `Cancelled` event needs a run
+            parent = events.Parent(type, run.id, run.token, step.step)
+            start = events.Started(step.input, step.time_limit, parent)
+            yield for_run(
+                step.type, step.id, events.Adopted(parent) if step.again else start, at=at
+            )
+
+
+def _stop(
+    run: Run, step: events.StartStep | None, transition: Transition
+) -> Iterator[OutgoingMessage]:
+    """Only a child needs a message. A task's worker looks at the journal."""
+    if isinstance(step, events.RunChild):
+        stop: Event = events.Cancelled(run.token)
+        if isinstance(transition.event, events.Terminated):
+            stop = events.Terminated("its parent was stopped", by=run.token)
+        yield for_run(step.type, step.id, stop, at=transition.at)
 
 
 def values_to_send(run: Run) -> Iterator[tuple[str, Packed]]:
     """The values in the unsaved transitions, each with the id of the run that will load it."""
     for command in (each for transition in run.unsaved for each in transition.commands):
-        if isinstance(command, events.RunTask):
+        if isinstance(command, events.RunTask | events.Continue):
             yield run.id, command.input
         elif isinstance(command, events.RunChild):
             yield command.id, command.input

@@ -10,6 +10,19 @@ from warrener.workflows.engine.journal import Journal
 _BATCH_SIZE = 200
 
 
+async def prune_continued(journal: Journal) -> None:
+    """Delete the entries from before runs continued as new, except those that hold a state."""
+    entries, due = journal.entries, {"prune": {"$lte": datetime.now(UTC)}}
+    while bases := await entries.find(due, ["of", "n"]).limit(_BATCH_SIZE).to_list(None):
+        ordered = sorted(bases, key=lambda each: each["n"])
+        for token, base in {each["_id"].partition(":")[0]: each for each in ordered}.items():
+            await journal.set_base(base["of"], token, base["n"])
+            earlier = {"_id": {"$gt": f"{token}:", "$lt": f"{token};"}, "n": {"$lt": base["n"]}}
+            await entries.delete_many(earlier | {"run": {"$exists": False}})
+        done = {"_id": {"$in": [each["_id"] for each in bases]}}
+        await entries.update_many(done, {"$unset": {"prune": True}})
+
+
 async def delete_expired(journal: Journal) -> None:
     """The entry with `expires` is deleted last, so an interrupted deletion is finished later."""
     entries, due = journal.entries, {"expires": {"$lte": datetime.now(UTC)}}

@@ -64,8 +64,7 @@ class StashWatcher:
         # An older message may be the start of a run that has since ended and expired.
         is_recent = time.time() - message.number(STASHED_AT) / 1000 < self._retention
         if is_recent and not isinstance(incoming.event, events.Stashed):
-            stashed = events.Stashed(
-                incoming.cause, incoming.event, str(message.headers.get(REASON))
-            )
+            reason = str(message.headers.get(REASON))
+            stashed = events.Stashed(incoming.cause, incoming.event, reason, incoming.at)
             outgoing = messages.for_run(self._type, incoming.run, stashed, incoming.token, id=id)
             await self._transport.publish(*outgoing)

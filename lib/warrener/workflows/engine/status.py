@@ -16,6 +16,8 @@ class RunStatus(msgspec.Struct, frozen=True):
     token: str | None = None
     position: int = -1
     result: Packed = Packed()
+    base: int = 0
+    """The position of the entry in which it last continued as new."""
 
 
 async def read_statuses(
@@ -69,7 +71,7 @@ def _status(first: Document, latest: Document) -> RunStatus:
     details = latest.get("error"), first.get("parent")
     info = RunInfo(first["run"], first["type"], latest["state"], *times, *details)
     result = msgspec.json.decode(latest.get("result", "{}"), type=Packed)
-    return RunStatus(info, first["token"], latest["n"], result)
+    return RunStatus(info, first["token"], latest["n"], result, first.get("base", 0))
 
 
 def _utc(time: datetime) -> datetime:

@@ -1,14 +1,14 @@
 """Runs a workflow's code: events go in, and commands come out.
 
 The code gets one event at a time and runs until it must wait. The same events in the same order
-therefore always give each step the same number.
+therefore always give the same commands.
 """
 
 import asyncio
-from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from contextvars import Context, ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,12 +16,17 @@ from warrener.errors import InvalidTaskError, WarrenerError
 from warrener.runtime.failures import describe
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed, body_of, decode_value, pack
-from warrener.workflows.errors import MismatchError, StepFailedError
-from warrener.workflows.events import Command, Event, StartStep, Transition
+from warrener.workflows.errors import MismatchError, NondeterminismError, StepFailedError
+from warrener.workflows.events import Command, Event, Transition
 from warrener.workflows.replay.cpu_limit import CpuLimitError
-from warrener.workflows.replay.loop import Future, ReplayLoop
-from warrener.workflows.replay.mismatch import check_same
+from warrener.workflows.replay.deadlines import moves_clock
+from warrener.workflows.replay.futures import SignalFuture, StepFuture, causes_of
+from warrener.workflows.replay.generators import AbandonedGenerators
+from warrener.workflows.replay.guard import Guard
+from warrener.workflows.replay.loop import ReplayLoop
+from warrener.workflows.replay.recording import BlobCheck, Recording, Wait
 from warrener.workflows.replay.signals import SignalBuffer
+from warrener.workflows.replay.values import RecordedValues
 
 Code = Callable[[bytes], Awaitable[Any]]
 """A workflow's `run`, taking its input still encoded."""
@@ -32,50 +37,45 @@ MAX_OPEN_STEPS = 250_000
 current: ContextVar["Execution | None"] = ContextVar("warrener_execution", default=None)
 
 
-class StepFuture(Future):
-    """The result of a step or a signal. Cancelling the future cancels the step."""
+class ContinueAsNew(BaseException):
+    """Not an `Exception`, so that the workflow's own handlers do not catch it."""
 
-    def __init__(self, execution: "Execution", command: StartStep | events.AwaitSignal) -> None:
-        super().__init__(execution.loop)
-        self.command = command
-        self.issued_at = execution.loop.now
-        self.signal: tuple[str, Any] | None = None
-        self._execution = execution
+    def __init__(self, input: Any) -> None:
+        self.input = input
 
-    def cancel(self, msg: Any = None) -> bool:
-        if cancelled := super().cancel(msg):
-            self._execution.cancel_step(self.command.step)
-        return cancelled
 
-    def fail(self, reason: str, error_type: str) -> None:
-        type = getattr(self.command, "type", "a timer")
-        self.set_exception(StepFailedError(self.command.step, type, reason, error_type))
+class Replayed(NamedTuple):
+    """What is left to do after a transition has been replayed."""
+
+    new_values: list[events.RecordValue]
+    blob_checks: list[BlobCheck]
 
 
 class Execution:
     """One run's suspended code. `replay` its recorded transitions, then `advance` it."""
 
-    def __init__(self, code: Code, id: str, token: str) -> None:
+    def __init__(self, code: Code, id: str, token: str, guard: Guard) -> None:
         self.id = id
         self.token = token
         self.loop = ReplayLoop(self.timer)  # type: ignore[abstract]  # it has no sockets
         self.blobs: dict[str, bytes] = {}
         """The caller puts an event's blob here, and afterwards takes its commands' blobs."""
         self.error: BaseException | None = None
+        self.guard: Guard | None = guard
+        self.values = RecordedValues()
         self._code = code
         self._context = Context()
         self._context.run(current.set, self)
         self._main: asyncio.Task[Any] | None = None
         self._pending: dict[int, StepFuture] = {}
         self._signals = SignalBuffer()
-        self._versions: dict[str, int] = {}
+        self._taken: list[SignalFuture] = []
+        self._generators = AbandonedGenerators()
+        self._cleaning: list[asyncio.Task[Any]] = []
         self._next_step = 1
-        self._clock_offset = (
-            0.0  # seconds by which timers put the run's clock ahead of the real one
-        )
+        self._ahead = 0.0  # seconds by which early timers put the run's clock before the real one
         self._commands: list[Command] = []
-        self._replayed: Transition | None = None
-        self._recorded: defaultdict[str, deque[Packed]] = defaultdict(deque)
+        self._recording: Recording | None = None
         self._closed = False
 
     def advance(self, event: Event, at: float, before: Sequence[Command] = ()) -> list[Command]:
@@ -87,60 +87,77 @@ class Execution:
         self._commands = commands
         if self._closed:
             return commands
-        self._recorded.clear()
-        for command in before:
-            if isinstance(command, events.RecordValue):
-                self._recorded["" if self._replayed else command.source].append(command.value)
-        with self.loop.entered():
+        self.values.begin(before, self.replaying)
+        clock, pending = self.loop.now, self._pending.get(getattr(event, "step", 0))
+        with self.loop.entered(), self._generators.tracked():
             self._context.run(self._apply, event, at)
             try:
-                self.loop.run_until_idle()
-                if self._main is not None and self._main.done():
+                with nullcontext() if self._recording else self.guard or nullcontext():
+                    self._run_until_idle(before)
+                if self._main and self._main.done() and all(t.done() for t in self._cleaning):
                     self._finish(self._main)
             except WarrenerError as error:
-                if isinstance(error, CpuLimitError):  # its commands would differ at each replay
-                    commands.clear()
+                if isinstance(error, CpuLimitError | NondeterminismError):
+                    commands.clear()  # They would differ at each replay.
                 self._fail(error)
         self._commands = []
-        if commands and isinstance(commands[-1], events.Finish):
+        is_timer = pending and isinstance(pending.command, events.StartTimer)
+        if not (is_timer or moves_clock(event, commands)):
+            self.loop.now = clock
+        if commands and isinstance(commands[-1], events.Finish | events.Continue):
             self.close()
         return commands
 
-    def replay(self, transition: Transition) -> None:
+    def replay(self, transition: Transition, recorded: Sequence[Command] = ()) -> Replayed:
         """Apply a recorded event. Raises `MismatchError` if the code issues other commands."""
-        self._replayed = transition
+        recorded = recorded or transition.commands
+        self._recording = recording = Recording(recorded)
+        if transition.rules == 1:  # It has got this far as it is, so it may finish.
+            self.guard = None
         try:
-            check_same(
-                transition.commands,
-                self.advance(transition.event, transition.clock, transition.commands),
-            )
+            issued = self.advance(transition.event, transition.clock, recorded)
+            self.values.end()
+            recording.check(issued)
+            self.values.check()
+        except MismatchError as error:
+            error.is_outdated = self.values.is_outdated
+            raise
         finally:
-            self._replayed = None
+            self._recording = None
             self.blobs.clear()
+        for command in recorded:
+            self._next_step = max(self._next_step, (getattr(command, "step", 0) or 0) + 1)
+        return Replayed(self.values.added, recording.blob_checks)
 
     def close(self) -> None:
         """End the suspended code. Call this before discarding an unfinished execution."""
         if not self._closed:
             self._closed = True
-            self._context.run(self.loop.close)
+            with self._generators.tracked():
+                self._context.run(self.loop.close)
+            self._generators.close()
 
     # What the methods of `Workflow` call
 
     @property
     def replaying(self) -> bool:
-        return self._replayed is not None or self._closed
+        return self._recording is not None or self._closed
 
     def next_number(self) -> int:
+        """In a replay, a step gets its number from the journal instead."""
+        if self._recording:
+            return 0
         self._next_step += 1
         return self._next_step - 1
 
-    def issue(self, command: StartStep | events.AwaitSignal) -> StepFuture:
+    def issue(self, command: Wait, payload: Any = None) -> StepFuture:
         if len(self._pending) >= MAX_OPEN_STEPS:
             raise InvalidTaskError(
                 f"a run can have {MAX_OPEN_STEPS:,} steps under way; share them among children"
             )
-        self._commands.append(command)
-        pending = self._pending[command.step] = StepFuture(self, command)
+        command = self._emit(command, payload)
+        kind = SignalFuture if isinstance(command, events.AwaitSignal) else StepFuture
+        pending = self._pending[command.step] = kind(self.loop, command, self.cancel_step)
         return pending
 
     def timer(self, seconds: float, name: str | None = None) -> StepFuture:
@@ -156,7 +173,7 @@ class Execution:
 
     def put_back(self, loser: asyncio.Future[Any]) -> None:
         """Keep a signal that lost a race for the next wait on its name."""
-        if isinstance(loser, StepFuture) and loser.signal is not None:
+        if isinstance(loser, SignalFuture) and loser.signal is not None:
             self._signals.put_back(str(getattr(loser.command, "name", "")), loser.signal)
             loser.signal = None
             self._deliver_signals()
@@ -165,36 +182,52 @@ class Execution:
         if self._pending.pop(step, None) is not None:
             self._commands.append(events.CancelStep(step))
 
-    def record(self, make: Callable[[], Any]) -> Any:
-        # After a resume the code may take another path, so values are matched by function.
-        source = getattr(make, "__qualname__", type(make).__name__)
-        recorded = self._recorded["" if self._replayed else source]
-        value = recorded.popleft() if recorded else pack(make(), {})
-        if value.blob:
-            raise InvalidTaskError("record() takes small JSON; make this value in a step")
-        self._commands.append(events.RecordValue(self.next_number(), value, source))
-        return decode_value(bytes(value.json))
+    def record(self, source: str, make: Callable[[], Packed | None], step: int) -> Packed | None:
+        """The value that was recorded here, or else a new one, if `make` gives one."""
+        with self.guard.suspended() if self.guard else nullcontext():
+            value = self.values.value(source, make)
+        if value is not None:
+            self._commands.append(events.RecordValue(step, value, source))
+        return value
 
     def version(self, name: str, newest: int) -> int:
-        if name not in self._versions:
-            if self._replayed is None:
-                self._versions[name] = newest
-                self._commands.append(events.RecordVersion(name, newest))
-            else:
-                versions = (
-                    c for c in self._replayed.commands if isinstance(c, events.RecordVersion)
-                )
-                self._versions[name] = next((m.version for m in versions if m.name == name), 0)
-        return self._versions[name]
+        return self.values.version(name, newest, self._commands.append)
+
+    def _emit(self, command: Wait, payload: Any) -> Wait:
+        if self._recording:
+            command = self._recording.match(command, payload)
+        self._commands.append(command)
+        return command
+
+    def _run_until_idle(self, recorded: Sequence[Command]) -> None:
+        self.loop.run_until_idle()
+        if self._recording:
+            for command in recorded:
+                if isinstance(command, events.CloseGenerator):
+                    self._clean_up(self._generators.take(command.name))
+            return
+        while abandoned := self._generators.take_all():
+            for name, generator in abandoned.items():
+                self._commands.append(events.CloseGenerator(name))
+                self._clean_up(generator)
+
+    def _clean_up(self, generator: Any) -> None:
+        if generator is not None:
+            task = self._context.run(self.loop.create_task, generator.aclose())
+            self._cleaning = [*(each for each in self._cleaning if not each.done()), task]
+            self.loop.run_until_idle()
 
     def _apply(self, event: Event, at: float) -> None:
+        if isinstance(event, events.Continued):
+            self._next_step, self._ahead = max(self._next_step, event.next_step), event.ahead
+            self._signals = SignalBuffer(event.signals)
         if not isinstance(event, events.Resumed):  # the events after it may keep their old times
-            self.loop.now = max(self.loop.now, at + self._clock_offset)
+            self.loop.now = max(self.loop.now, at + self._ahead)
         match event:
             case events.Completed() | events.Failed():
                 if (pending := self._pending.pop(event.step, None)) is not None:
                     self._resolve(pending, event, at)
-            case events.Started():
+            case events.Started() | events.Continued():
                 self._main = self.loop.create_task(self._code(self._body(event.input)))
             case events.Signalled():
                 self._signals.add(event, decode_value(self._body(event.value)))
@@ -212,9 +245,9 @@ class Execution:
         command = pending.command
         if isinstance(end, events.Failed):
             return pending.fail(end.error, end.error_type)
-        if isinstance(command, events.StartTimer):
+        if isinstance(command, events.StartTimer):  # Its length is the journal's, not the code's.
             self.loop.now = max(self.loop.now, pending.issued_at + command.seconds)
-            self._clock_offset = max(self._clock_offset, pending.issued_at + command.seconds - at)
+            self._ahead = max(self._ahead, pending.issued_at + command.seconds - at)
         try:
             pending.set_result(decode_value(self._body(end.value)))
         except InvalidTaskError as error:
@@ -222,17 +255,18 @@ class Execution:
 
     def _issue_again(self, step: int) -> None:
         if (pending := self._pending.pop(step, None)) is None:
-            raise MismatchError(f"the code no longer waits for step {step}")
-        command = replace(pending.command, step=self.next_number())
+            raise MismatchError("it no longer waits for that step", step)
+        command = self._emit(replace(pending.command, step=self.next_number()), None)
         pending.command, pending.issued_at = command, self.loop.now
         self._pending[command.step] = pending
-        self._commands.append(command)
 
     def _deliver_signals(self) -> None:
         for step, signal in self._signals.matches(self._pending.__contains__):
             pending = self._pending.pop(step)
+            assert isinstance(pending, SignalFuture)
             pending.signal = signal
             pending.set_result(signal[1])
+            self._taken.append(pending)
             self._commands.append(events.TakeSignal(step, signal[0]))
 
     def _body(self, value: Packed) -> bytes:
@@ -243,14 +277,25 @@ class Execution:
             for step in list(self._pending):
                 self.cancel_step(step)
             self._commands.append(events.Finish("cancelled"))
-        elif error := main.exception():
-            self._fail(error)
-        else:
+        elif (error := main.exception()) is None:
             self._commands.append(events.Finish("completed", pack(main.result(), self.blobs)))
+        elif request := _continuation_in(error):
+            self._continue(pack(request.input, self.blobs))
+        else:
+            self._fail(error)
+
+    def _continue(self, input: Packed) -> None:
+        for step, pending in list(self._pending.items()):
+            if isinstance(pending.command, events.StartTimer | events.AwaitSignal):
+                self.cancel_step(step)
+        taken = (each.signal[0] for each in self._taken if each.signal and not each.is_read)
+        unread, early = self._signals.unread(taken), self._signals.early()
+        self._commands.append(events.Continue(input, unread, early, self._ahead))
 
     def _fail(self, error: BaseException) -> None:
         self.error = error
-        step = min(_failed_steps(error), default=None)
+        steps = (each.step for each in causes_of(error) if isinstance(each, StepFailedError))
+        step = min(steps, default=None)
         self._commands.append(events.Finish("failed", error=describe(error), step=step))
 
 
@@ -259,15 +304,9 @@ def child_id(parent: str, token: str, step: int) -> str:
     return f"{parent[:200]}/{step}-{token[:6]}"
 
 
-def _failed_steps(error: BaseException) -> Iterator[int]:
-    waiting: list[BaseException | None] = [error]
-    seen = set()
-    while waiting:
-        if (each := waiting.pop()) is None or id(each) in seen:
-            continue
-        seen.add(id(each))
-        if isinstance(each, StepFailedError):
-            yield each.step
-        waiting.append(each.__cause__ or each.__context__)
-        if isinstance(each, BaseExceptionGroup):
-            waiting.extend(each.exceptions)
+def _continuation_in(error: BaseException) -> ContinueAsNew | None:
+    """A task group wraps the request. If a real error is beside it, the run fails."""
+    if isinstance(error, BaseExceptionGroup):
+        requests = [_continuation_in(each) for each in error.exceptions]
+        return requests[0] if all(requests) else None
+    return error if isinstance(error, ContinueAsNew) else None

@@ -2,18 +2,20 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
 from itertools import count
+from numbers import Number
 from typing import Any, TypeVarTuple
+from uuid import UUID
 
 from warrener.errors import WarrenerError
 from warrener.workflows.replay.cpu_limit import CpuLimit, CpuLimitError
 
 Ts = TypeVarTuple("Ts")
 
-_TRIES_TO_CLOSE = 10  # each `finally` block that awaits needs one more
+_TRIES_TO_CLOSE = 100  # each `finally` block that awaits needs one more
 
 
 class Future(asyncio.Future[Any]):
@@ -70,6 +72,7 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         self._ready: deque[_Handle] = deque()
         self._tasks: list[_Task] = []
         self._prune_at = 64
+        self._task_numbers = count(1)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -101,12 +104,20 @@ class ReplayLoop(asyncio.AbstractEventLoop):
 
     def close(self) -> None:
         """Close the coroutines now, or the garbage collector would do it inside another run."""
-        if unfinished := [task for task in self._tasks if not task.done()]:
+        if not all(task.done() for task in self._tasks):
             with self.entered(), suppress(CpuLimitError), CpuLimit():
-                for task in unfinished:
-                    _close(task.get_coro())
+                self._discard_tasks()
         self._tasks.clear()
         self._ready.clear()
+
+    def _discard_tasks(self) -> None:
+        for _ in range(_TRIES_TO_CLOSE):  # A `finally` block may start more.
+            tasks, self._tasks = self._tasks, []
+            for task in tasks:
+                if not task.done():
+                    _discard(task.get_coro())
+            if not self._tasks:
+                return
 
     def create_future(self) -> asyncio.Future[Any]:
         return Future(self)
@@ -115,6 +126,8 @@ class ReplayLoop(asyncio.AbstractEventLoop):
         if len(self._tasks) > self._prune_at:
             self._tasks = [task for task in self._tasks if not task.done()]
             self._prune_at += len(self._tasks)
+        # The default name counts the tasks of the whole process.
+        options["name"] = options.get("name") or f"Task-{next(self._task_numbers)}"
         task = _Task(coro if asyncio.iscoroutine(coro) else _wait_for(coro), self, **options)
         self._tasks.append(task)
         return task
@@ -155,6 +168,49 @@ class ReplayLoop(asyncio.AbstractEventLoop):
     subprocess_exec = subprocess_shell = create_unix_connection = _refuse
 
 
+def has_stable_hash(item: object) -> bool:
+    """Whether a set of such items iterates alike in every process."""
+    if isinstance(item, tuple | frozenset):
+        return all(map(has_stable_hash, item))
+    return isinstance(item, Number | Future | _Task | UUID)
+
+
+class OrderedSet(set[Any]):
+    """Iterates in order of insertion, unless its items' hashes give a stable order already."""
+
+    def __init__(self, items: Iterable[Any] = ()) -> None:
+        self._order = dict.fromkeys(items)
+        super().__init__(items if isinstance(items, set | dict) else iter(self._order))
+
+    def add(self, item: Any) -> None:
+        self._order[item] = None
+        super().add(item)
+
+    def pop(self) -> Any:
+        if self._is_stable():
+            return super().pop()
+        self.remove(first := next(iter(self)))
+        return first
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._is_stable():
+            return super().__iter__()
+        known = self._order | dict.fromkeys(super().__iter__())
+        return iter([item for item in known if item in self])
+
+    def _is_stable(self) -> bool:
+        return all(map(has_stable_hash, super().__iter__()))
+
+
+def _new_set(items: Iterable[Any] = ()) -> set[Any]:
+    return OrderedSet(items) if isinstance(asyncio._get_running_loop(), ReplayLoop) else set(items)
+
+
+# `as_completed` and `wait` put what they are given in a set, where coroutines and the futures of
+# `gather` are ordered by their addresses. A loop has no hook for that. Other loops see no change.
+vars(asyncio.tasks)["set"] = _new_set
+
+
 def io_error() -> WarrenerError:
     return WarrenerError(
         "a workflow is replayed, so it cannot use a store, the network or a thread; "
@@ -162,11 +218,15 @@ def io_error() -> WarrenerError:
     )
 
 
-def _close(coroutine: Any) -> None:
-    for _ in range(_TRIES_TO_CLOSE):
-        with suppress(BaseException):
-            coroutine.close()
-            return
+class _Evicted(BaseException):
+    """Unlike `GeneratorExit`, it reaches the innermost coroutine again after a `finally` awaits."""
+
+
+def _discard(coroutine: Any) -> None:
+    """Run a suspended coroutine's `finally` blocks, interrupting whatever they await."""
+    with suppress(BaseException):
+        for _ in range(_TRIES_TO_CLOSE):
+            coroutine.throw(_Evicted())
 
 
 async def _wait_for(awaitable: Awaitable[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,8 +13,8 @@ from warrener._util.background import Background
 from warrener._util.budget import ByteBudget, Share
 from warrener._util.coalescing import Coalescer
 from warrener.env import DEFAULTS
-from warrener.errors import Postponed
-from warrener.protocol.message import ATTEMPT, CRASHES, Message
+from warrener.errors import NonCriticalError, Postponed
+from warrener.protocol.message import ATTEMPT, CRASHES, REPLY_TO, Message
 from warrener.protocol.outcome import CANCELLED, Done, Outcome, Release, Retry, Stash
 from warrener.protocol.replies import reply_to
 from warrener.runtime.call import Call
@@ -21,8 +22,17 @@ from warrener.runtime.context import WorkerContext
 from warrener.runtime.failures import describe, outcome_for
 from warrener.runtime.plugins import Plugin
 from warrener.transports.base import prefetch_bytes
-from warrener.workflows.blobs import Blobs, body_of
-from warrener.workflows.steps.protocol import BLOB, SENT, STEP_OF, is_step, report, settled_among
+from warrener.workflows.blobs import SETTING, Blobs, body_of
+from warrener.workflows.steps.protocol import (
+    BLOB,
+    SENT,
+    STEP_OF,
+    has_run_of,
+    is_step,
+    report,
+    settled_among,
+)
+from warrener.workflows.steps.running import RunningSteps
 
 _FRESH = 0.5  # seconds from its sending in which a step starts without a look at the journal
 _LOOK_EVERY = 1  # seconds; for steps that are running
@@ -34,13 +44,15 @@ _FIRST_CONTACT_TIMEOUT = (
 class StepPlugin(Plugin):
     def __init__(self, context: WorkerContext) -> None:
         self._worker = context.worker
-        self._running: set[Call] = set()
+        self._running = RunningSteps(context)
+        self._workflows: set[str] = set()  # those whose journal it has looked for
         self._fetched_bytes = ByteBudget(prefetch_bytes(context.worker.env))
         self._lookups = Coalescer(self._look_up)
         # One journal entry can cancel thousands of steps, and each would fetch it again.
-        self._lately_settled: set[str] = set()
+        self._lately_settled: dict[str, bool] = {}
         self._has_journal: bool | None = None  # Once True, a failed lookup is an outage.
-        is_configured = context.worker.env["MONGO_URL"] != DEFAULTS["MONGO_URL"]
+        env = context.worker.env
+        is_configured = bool(env.get(SETTING)) or env["MONGO_URL"] != DEFAULTS["MONGO_URL"]
         self._wait_for_journal_until = time.monotonic() + _FIRST_CONTACT_TIMEOUT * is_configured
         self._watching = Background()
         self._watching.start(self._watch())
@@ -59,6 +71,9 @@ class StepPlugin(Plugin):
     async def _run(self, call: Call, share: Share) -> list[Outcome]:
         messages = [delivery.message for delivery in call.deliveries]
         admitted: Sequence[Message | Outcome] = messages
+        if (workflow := str(messages[0].headers.get(REPLY_TO))) not in self._workflows:
+            self._workflows.add(workflow)
+            self._watching.start(self._find_journal(messages[0]))
         if any(_needs_check(each) or BLOB in each.headers for each in messages):
             assert call.deadline is not None
             allowed, call.deadline = call.deadline - time.monotonic(), math.inf
@@ -79,9 +94,10 @@ class StepPlugin(Plugin):
     async def close(self) -> None:
         await self._watching.finish()
         await self._lookups.close()
+        await self._running.close()
 
     async def _call(self, call: Call, messages: list[Message]) -> list[Outcome]:
-        self._running.add(call)
+        self._running.calls.add(call)
         try:
             return await call.run(messages)
         finally:
@@ -96,6 +112,8 @@ class StepPlugin(Plugin):
         """The message with its whole body, or why it does not run now."""
         try:
             if _needs_check(message) and await self._is_settled(message):
+                if self._lately_settled.get(message.id or ""):
+                    raise _already_failed(message)
                 return CANCELLED
             if self._may_yet_have_journal() and _may_be_a_repeat(message):
                 raise _out_of_reach()
@@ -120,7 +138,7 @@ class StepPlugin(Plugin):
             return True
         return message.id in await self._lookups.ask(message.id or "")
 
-    async def _look_up(self, ids: list[str]) -> set[str]:
+    async def _look_up(self, ids: list[str]) -> dict[str, bool]:
         try:
             settled = await settled_among(self._worker.db, ids)
         except Exception as error:
@@ -131,26 +149,37 @@ class StepPlugin(Plugin):
                     "without MongoDB, steps run even if cancelled", reason=describe(error)
                 )
             self._has_journal = False
-            return set()
+            return {}
         self._has_journal = True
         self._lately_settled |= settled
         return settled
 
+    async def _find_journal(self, step: Message) -> None:
+        with suppress(Exception):  # `_look_up` reports a database that is out of reach.
+            if is_step(step) and not await has_run_of(self._worker.db, step):
+                self._worker.logger.error(
+                    "cannot find the workflow's journal, so its steps run even if cancelled or "
+                    f"already recorded. Set {SETTING} to the workflow's MONGO_URL",
+                    workflow=step.headers.get(REPLY_TO),
+                    run=step.headers[STEP_OF],
+                    looked_in=self._worker.db.describe(SETTING),
+                )
+
     async def _watch(self) -> None:
         while True:
             self._lately_settled.clear()
-            before = set(self._running)
             if not self._has_journal:
                 with suppress(Postponed):
                     await self._lookups.ask("")
             await asyncio.sleep(_LOOK_EVERY)
-            lasting = before & self._running
-            await asyncio.gather(*map(self._cancel_if_settled, lasting), return_exceptions=True)
+            if self._has_journal:
+                checks = map(self._cancel_if_settled, list(self._running.calls))
+                await asyncio.gather(self._running.renew(), *checks, return_exceptions=True)
 
     async def _cancel_if_settled(self, call: Call) -> None:
         settled = await asyncio.gather(*(self._is_settled(d.message) for d in call.deliveries))
-        if all(settled) and call in self._running and not call.cancelled:
-            call.cancel([CANCELLED] * len(settled))
+        if all(settled) and call in self._running.calls and not call.cancelled:
+            self._running.withdraw(call)
 
 
 def _needs_check(message: Message) -> bool:
@@ -164,12 +193,22 @@ def _may_be_a_repeat(message: Message) -> bool:
     return (CRASHES in message.headers or SENT not in message.headers) and is_step(message)
 
 
+def _already_failed(step: Message) -> NonCriticalError:
+    return NonCriticalError(
+        "its run has recorded its failure, so a replay cannot count. To run it again, use "
+        f"`warrener workflow resume {shlex.quote(str(step.headers[STEP_OF]))}`, and purge this copy"
+    )
+
+
 def _out_of_reach() -> Postponed:
     return Postponed("the workflows' journal is out of reach", delay=1)
 
 
 def _with_body(outcome: Outcome, body: bytes) -> Outcome:
     """What goes back to the broker is the reference, not the value."""
+    if isinstance(outcome, Stash) and SENT in outcome.message.headers:
+        # However soon it is replayed, the journal must be checked.
+        outcome = replace(outcome, message=outcome.message.with_headers({SENT: None}))
     if isinstance(outcome, Retry | Stash):
         return replace(outcome, message=replace(outcome.message, body=body))
     return outcome

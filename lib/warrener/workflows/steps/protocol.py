@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,16 @@ import msgspec
 
 from warrener.protocol.message import REASON, RETRY, TIME_LIMIT, Message, new_id
 from warrener.protocol.outcome import Done, Stash
-from warrener.workflows.blobs import Blobs, pack
-from warrener.workflows.events import Completed, Failed, RunTask
+from warrener.workflows.blobs import Blobs, collection, pack
+from warrener.workflows.events import (
+    Completed,
+    Ended,
+    Event,
+    Failed,
+    RunTask,
+    arrival_in,
+    read_transitions,
+)
 
 if TYPE_CHECKING:
     from warrener.db import Mongo
@@ -22,6 +31,7 @@ BLOB = "warrener-blob"  # the key of the blob that holds the payload, in place o
 # On an event for a run:
 RUN = "warrener-run"  # the run's id
 TOKEN = "warrener-run-token"  # distinguishes the run from an expired one with the same id
+AT = "warrener-at"  # when the event happened, in Unix microseconds
 
 JOURNAL = "workflowJournal"
 
@@ -47,19 +57,47 @@ def is_step(message: Message) -> bool:
 async def report(step: Message, outcome: Done | Stash, db: Callable[[], Mongo]) -> Message:
     """Make the message that reports a step's outcome. It uses `db` only to store a blob."""
     run = step.headers[STEP_OF]
-    token, _, number = (step.id or "").rpartition("-")
+    at, number = time.time(), _number_of(step)
     event: Completed | Failed
     if isinstance(outcome, Done):
         contents: dict[str, bytes] = {}
-        event = Completed(int(number), pack(outcome.value, contents))
+        event = Completed(number, pack(outcome.value, contents))
         for key, content in contents.items():
             await Blobs(db()).put(run, key, content)
     else:
-        event = Failed(int(number), outcome.message.headers[REASON], type(outcome.error).__name__)
-    return Message(msgspec.json.encode(event), new_id(), {RUN: run, TOKEN: token})
+        event = Failed(number, outcome.message.headers[REASON], type(outcome.error).__name__)
+    return _message_about(step, event, at)
 
 
-async def settled_among(db: Mongo, ids: list[str]) -> set[str]:
-    """The ids of the steps that were cancelled, or whose outcome is in the journal."""
-    entries = await db[JOURNAL].find({"settled": {"$in": ids}}, {"settled": True}).to_list(None)
-    return {id for entry in entries for id in entry["settled"]}
+def report_end(step: Message) -> Message:
+    """Make the message that says that a withdrawn step can no longer act."""
+    return _message_about(step, Ended((_number_of(step),)), time.time())
+
+
+def stamp(at: float) -> dict[str, int]:
+    return {AT: int(at * 1e6)}
+
+
+async def settled_among(db: Mongo, ids: list[str]) -> dict[str, bool]:
+    """The steps that were cancelled or whose outcome is in the journal, and whether each failed."""
+    query, settled = {"settled": {"$in": ids}}, dict[str, bool]()
+    for entry in await collection(db, JOURNAL).find(query, ["settled", "moves"]).to_list(None):
+        results = map(arrival_in, read_transitions(entry.get("moves", "[]")))
+        failed = {str(each.step) for each in results if isinstance(each, Failed)}
+        settled |= {id: id.rpartition("-")[2] in failed for id in entry["settled"]}
+    return settled
+
+
+async def has_run_of(db: Mongo, step: Message) -> bool:
+    """Whether this database has the journal of the step's run."""
+    first = {"_id": f"run:{step.headers[STEP_OF]}"}
+    return bool(await collection(db, JOURNAL).find_one(first, ["token"]))
+
+
+def _number_of(step: Message) -> int:
+    return int((step.id or "").rpartition("-")[2])
+
+
+def _message_about(step: Message, event: Event, at: float) -> Message:
+    headers = {RUN: step.headers[STEP_OF], TOKEN: (step.id or "").rpartition("-")[0], **stamp(at)}
+    return Message(msgspec.json.encode(event), new_id(), headers)

@@ -4,6 +4,7 @@ The decider keeps no state between tasks, so whatever does not fit in one is don
 """
 
 import json
+import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -15,6 +16,7 @@ from warrener.transports.aws.swf.wire import YEAR, Request, seconds, text_of
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed
 from warrener.workflows.replay.run import Run
+from warrener.workflows.replay.sequencer import Conditions, Sequencer
 from warrener.workflows.steps.protocol import option_headers, step_id
 from warrener.workflows.swf.history import LIMIT_TIMER, RETRY_SUFFIX, ParsedHistory, StepState
 from warrener.workflows.swf.markers import Json, decision, markers_for
@@ -40,11 +42,13 @@ class DecisionTask:
         self._run = run
         self._parsed = parsed
         self._unfinished = False
+        self._measured = self._size = 0
 
     async def respond(self, number: int) -> Json:
         """Make the response. `number` must be unique among the run's decision tasks."""
         history = self._run.history
         await self._apply_events()
+        wake_up = history.wake_up
         starts = await self._starts()
         decisions = [*markers_for(self._run.unsaved), *self._cancellations()]
         if (size := _size(decisions)) > _MAX_REQUEST:
@@ -55,32 +59,44 @@ class DecisionTask:
                 self._unfinished = True
                 break
             decisions.append(start)
-        if history.finish:
+        if history.finish and not history.withdrawals.is_blocking:
             decisions.append(_closing(history.finish))
         else:
             if self._parsed.limit_to_set:
                 decisions.append(_timer(LIMIT_TIMER, self._parsed.limit_to_set))
-            if self._unfinished:
-                decisions.append(_timer(f"turn-{number}", 0))  # makes another decision task
-        context = f"{PAUSED}{history.error}" if history.state == "paused" else history.state
+            if self._unfinished or wake_up:  # The timer makes another decision task.
+                wait = wake_up.at - time.time() if wake_up and not self._unfinished else 0
+                decisions.append(_timer(f"turn-{number}", max(wait, 0)))
+        state = history.reported_state
+        context = f"{PAUSED}{history.error}" if state == "paused" else state
         return {"decisions": decisions, "executionContext": context}
 
     async def _apply_events(self) -> None:
-        run, size = self._run, 0
-        for cause, event in self._parsed.run_events:
-            if cause in run.history.by_cause or run.history.finish or not run.accepts(event):
-                continue
-            if size > _MAX_TRANSITIONS:
-                self._unfinished = True
-                return
-            before = len(run.unsaved)
-            await run.apply(event, cause)
-            size += len(msgspec.json.encode(run.unsaved[before:]))
+        run, history, steps = self._run, self._run.history, self._parsed.steps
+        # A step has ended once SWF no longer has it open. It cannot cancel a function.
+        acting = {n for n, step in steps.items() if step.open and step.open[0] == "activity"}
+        known = Conditions(time.time(), is_complete=True, is_full=self._is_full)
+        known.has_ended = lambda step: step not in acting
+        sequencer = Sequencer(run, known)
+        if history.wake_up and history.wake_up.at <= known.now:
+            await sequencer.admit(events.Held("", 0, history.wake_up))
+        for arrival in self._parsed.run_events:
+            is_new = arrival.id not in history.by_cause and not history.finish
+            if is_new and run.accepts(arrival.event):
+                await sequencer.admit(arrival)
+        await sequencer.finish()
+
+    def _is_full(self) -> bool:
+        unsaved = self._run.unsaved
+        self._size += len(msgspec.json.encode(unsaved[self._measured :]))
+        self._measured = len(unsaved)
+        return self._size > _MAX_TRANSITIONS
 
     async def _starts(self) -> list[Json]:
         """Decisions that start the open steps. One that SWF cannot carry is failed instead."""
         run, steps = self._run, self._parsed.steps
-        seen = {getattr(event, "step", None) for _, event in self._parsed.run_events}
+        seen = {getattr(each.event, "step", None) for each in self._parsed.run_events}
+        seen.update(run.history.withdrawals.unsent)
         planned: dict[int, tuple[str, Json]] = {}
         while idle := [n for n in run.history.open if not (steps[n].open or n in seen)]:
             for step in idle:
@@ -91,6 +107,7 @@ class DecisionTask:
                 except InvalidTaskError as error:
                     if not run.history.finish:
                         await run.apply(events.Failed(step, str(error), type(error).__name__), "")
+                        self._unfinished |= run.history.withdrawals.is_blocking
         open = Counter(each[0] for step in run.history.open if (each := steps[step].open))
         starts = []
         for step, (kind, start) in planned.items():
@@ -104,7 +121,8 @@ class DecisionTask:
     def _start(self, command: events.StartStep, current: StepState) -> tuple[str, Json]:
         id = f"{command.step}-{current.attempts + 1}"
         if isinstance(command, events.StartTimer):
-            return "timer", _timer(id, command.seconds)
+            left = self._run.history.deadlines.due[command.step] - time.time()
+            return "timer", _timer(id, min(max(left, 0), command.seconds))
         if current.wait:
             return "timer", _timer(f"{id}-{RETRY_SUFFIX}", current.wait)
         if isinstance(command, events.RunChild):

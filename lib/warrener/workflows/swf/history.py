@@ -46,7 +46,7 @@ class ParsedHistory:
     def __init__(
         self, history: list[Json], issued: Mapping[int, StartStep], run_time_limit: float | None
     ) -> None:
-        self.run_events: list[tuple[str, Event]] = []
+        self.run_events: list[events.Held] = []
         """The run's events, each with the id of the SWF event that it came from."""
         self.steps: defaultdict[int, StepState] = defaultdict(StepState)
         self.limit_to_set: float | None = None
@@ -55,7 +55,8 @@ class ParsedHistory:
         self._step_by_event: dict[int, int] = {}
         for event in history:
             if found := self._read(event["eventType"], attributes(event), event["eventId"]):
-                self.run_events.append((str(event["eventId"]), found))
+                at = event["eventTimestamp"].timestamp()
+                self.run_events.append(events.Held(str(event["eventId"]), at, found))
 
     def _read(self, kind: str, fields: Json, id: int) -> Event | None:
         match kind:

@@ -1,0 +1,1 @@
+"""Generated workflows, run on the real engine with a simulated clock, broker and database."""
