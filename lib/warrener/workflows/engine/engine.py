@@ -214,20 +214,21 @@ class Engine:
 
     async def _apply(self, run: Run, batch: list[IncomingEvent], conditions: Conditions) -> bool:
         """Apply a run's events, and return whether it needs a new journal entry."""
-        repeated, sequencer = False, Sequencer(run, conditions)
+        is_changed, sequencer = False, Sequencer(run, conditions)
         if run.position == 0:  # other events may have overtaken its start
             batch = sorted(batch, key=lambda each: not isinstance(each.event, events.Started))
         for incoming in {incoming.cause: incoming for incoming in batch}.values():
             if incoming.cause in run.history.by_cause:
-                repeated = True  # a new entry, even if empty, proves that the last is durable
+                is_changed = True  # a new entry, even if empty, proves that the last is durable
             elif _is_expected(run, incoming):
+                is_changed = True  # only a write shows whether this copy of the run is stale
                 await sequencer.admit(events.Held(incoming.cause, incoming.at, incoming.event))
             else:
                 self._handle_unexpected(run, incoming)
         await sequencer.finish()
         if run.blobs:
             await self._store_blobs(run)
-        return repeated or bool(run.unsaved)
+        return is_changed
 
     async def _store_blobs(self, run: Run) -> None:
         for id, key in {(id, each.blob) for id, each in messages.values_to_send(run) if each.blob}:

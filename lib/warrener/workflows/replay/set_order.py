@@ -96,8 +96,11 @@ def _value_of(node: ast.expr, frame: FrameType) -> Any:
         case ast.Call(ast.Name("set" | "frozenset"), [argument]):
             items = _value_of(argument, frame)
             return set(items) if type(items) in _COLLECTIONS else None
+        case ast.Call(ast.Attribute(owner, "keys"), []):
+            items = _value_of(owner, frame)
+            return items.keys() if type(items) is dict else None
         case ast.BinOp(left, symbol, right):
             sides = _value_of(left, frame), _value_of(right, frame)
-            if all(type(side) in (set, frozenset) for side in sides):
+            if all(type(side) in (set, frozenset, type({}.keys())) for side in sides):
                 return _OPERATORS[type(symbol)](*sides)
     return None

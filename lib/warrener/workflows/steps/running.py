@@ -62,5 +62,5 @@ class RunningSteps:
 
 async def _until_settled(call: Call) -> None:
     """The runtime settles a cancelled call only once it has really ended."""
-    while not call.task.done() or any(delivery.held for delivery in call.deliveries):
+    while not call.asyncio_task.done() or any(delivery.held for delivery in call.deliveries):
         await asyncio.sleep(_POLL_INTERVAL)
