@@ -23,7 +23,7 @@ SLOTS = 3
 RATE = 6  # tasks a second
 TICK = 3  # seconds
 LARGE_BODY = 2 * 2**20
-LARGE_STEP = 300 * 2**10  # It travels through GridFS, which is too slow for many larger ones.
+LARGE_STEP = 300 * 2**10
 PREFETCH_BYTES = 5 * 2**20  # With less than the default, a backlog far above it is quick to send.
 
 
@@ -38,10 +38,11 @@ def batch_size(options):
     return 3 if options["rate"] else 50
 
 
-def padding(options):
-    if not options["large"]:
-        return 0
-    return LARGE_STEP if options["step"] else LARGE_BODY
+def body_size(options, n):
+    """A large step travels through GridFS, which is too slow for every task to be one."""
+    if options["large"] and options["step"]:
+        return LARGE_STEP if n % 4 == 2 else 0
+    return LARGE_BODY if options["large"] else 0
 
 
 def changed(options):

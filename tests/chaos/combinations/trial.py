@@ -37,8 +37,10 @@ class Trial(contextlib.ExitStack):
         self.fault = FAULTS[case.fault]
         self.history = History(case.options, make_tasks(self.fault.acts), case.options)
         self._options, self._urls, self._fleet_class = case.options, urls, fleet_class
-        self._padding = sizes.padding(case.options)
-        bodies = [self._body(task) for task in self.history.tasks]
+        bodies = [
+            self._body(task | {"size": sizes.body_size(case.options, task["n"])})
+            for task in self.history.tasks
+        ]
         self._waves = bodies[: len(FIRST_WAVE)], bodies[len(FIRST_WAVE) :]
         self._has_sent_all = False
 
@@ -150,15 +152,14 @@ class Trial(contextlib.ExitStack):
 
     def _send_first_wave(self):
         if self._options["step"]:
-            plan = json.dumps({"waves": self._waves, "padding": self._padding})
-            self.command("workflow", "start", "flow", plan, "--id", "run")
+            self.command("workflow", "start", "flow", json.dumps(self._waves), "--id", "run")
         else:
             self._submit(self._waves[0])
 
     def _submit(self, bodies):
         with BlockingClient(self._urls["rabbitmq"]) as client:
             for body in bodies:
-                client.submit("subject", padded(body, self._padding))
+                client.submit("subject", padded(body))
                 self._observe()
 
     def _observe(self):
