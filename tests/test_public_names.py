@@ -8,7 +8,8 @@ import pytest
 from tests.support.environment import ROOT
 from tests.test_docs import PAGES
 
-TEXT = "\n".join(page.read_text() for page in PAGES)
+# The architecture page is about the inside, so the classes that it names are not public.
+TEXT = "\n".join(page.read_text() for page in PAGES if page.name != "architecture.md")
 IMPORTS = {
     (module, name)
     for module, names in re.findall(r"from (warrener[\w.]*) import ([\w, ]+)", TEXT)
