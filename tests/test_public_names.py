@@ -27,7 +27,7 @@ MODULES.add("warrener.testing.contract")
 NOT_OURS = """
     Any Backup CancelledError Catch ChangeMessageVisibility CreateQueue Delayed DeleteMessage
     DeleteQueue DisabledProjectsSet GetQueueAttributes HeartbeatSeconds ReceiveMessage SendMessage
-    StubBroker Suspect TaskGroup Warrener
+    ProcessPoolExecutor StubBroker Suspect TaskGroup Warrener
 """
 
 
