@@ -135,7 +135,7 @@ class Sequencer:
             await self._settle_withdrawals()
             if self._conditions.is_full():
                 break
-            if self._history.withdrawals.is_blocking and not self._history.finish:
+            if self._is_kept_back() and not self._history.finish:
                 return self._wait_for_withdrawals()
             if self._may_continue():
                 self._waiting[:0] = await self._run.begin_again(self._cause)
@@ -268,18 +268,21 @@ class Sequencer:
             steps = tuple(step for step in withdrawals.unsent if step in self._history.open)
             run.record(events.Released(steps), self._cause)
 
+    def _is_kept_back(self) -> bool:
+        """Whether a step, the run's end or its next generation waits for withdrawn steps."""
+        withdrawals = self._history.withdrawals
+        return bool(withdrawals.active and (withdrawals.is_blocking or self._history.continuing))
+
     def _wait_for_withdrawals(self) -> events.WakeUp | None:
         withdrawals = self._history.withdrawals
-        if self._conditions.is_complete or not withdrawals.active:
-            return None
-        if not (withdrawals.is_blocking or self._history.continuing):
+        if self._conditions.is_complete or not self._is_kept_back():
             return None
         shown = max(withdrawals.active.values()) + TIME_TO_SHOW
         return self._wake_at(shown) if self._tries or shown > self._now else self._wake_soon(0)
 
     def _may_continue(self) -> bool:
         history = self._history
-        if not history.continuing or history.state != "running" or history.withdrawals.active:
+        if not history.continuing or history.state != "running":
             return False
         return not any(isinstance(step, events.RunTask) for step in history.open.values())
 
