@@ -39,6 +39,7 @@ def raised(*frames, title="ValueError: boom", **more):
         ("Zk3p-Qw8_rTxYb2LmNv0aA", "qWeRtYuIoPaSdFgHjK", "k3j4h5g6", "dGhpcyBpcyBhIHRva2Vu1A=="),
         ("cus_N8a7sd6f", "cus_9"),
         ("[1, 2, 3]", "[4]"),
+        ("/tmp/tmpab_cdxyz/a.csv", "/tmp/tmpqwe8rty1/a.csv"),
     ],
     ids=lambda values: values[0],
 )

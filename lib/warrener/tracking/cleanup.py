@@ -9,6 +9,7 @@ import msgspec
 
 from warrener.errors import NonCriticalError
 from warrener.masking import FILTERED, Secrets, is_secret_value, mask, mask_code
+from warrener.tracking.storage import digest
 
 Payload = dict[str, Any]
 Part = TypeVar("Part")
@@ -65,6 +66,8 @@ def clean(payload: Payload) -> Payload:
         cleaned["release"] = as_text(cleaned["release"])
     if found:
         cleaned = Secrets(found).hide(cleaned, skip=_STRUCTURAL_FIELDS)
+    if (user_id := user_id_of(payload)) and user_id != user_id_of(cleaned):
+        cleaned["user"] = fields(cleaned.get("user")) | {"id": masked_user_id(user_id)}
     return cleaned
 
 
@@ -101,6 +104,11 @@ def user_id_of(payload: Payload) -> str | None:
     user = payload.get("user")
     id = user.get("id") if isinstance(user, dict) else None
     return None if id is None or id == "" else as_text(id)
+
+
+def masked_user_id(user_id: str) -> str:
+    """What is stored for an id that had to be masked, so that its user can still be found."""
+    return f"{FILTERED}-{digest(b'user', user_id)}"
 
 
 def as_text(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from warrener.tracking.cleanup import Payload, as_text, fields, user_id_of
+from warrener.tracking.cleanup import Payload, as_text, fields, masked_user_id, user_id_of
 from warrener.tracking.sentry import LEVELS, sdk_fields
 
 NAMES = ("user", "release", "environment", "level")
@@ -23,6 +23,11 @@ def labels_of(payload: Payload) -> list[str]:
 
 def label(name: str, value: Any) -> str:
     return f"{name[:_LONGEST_TEXT].replace('=', '%3D')}={as_text(value)[:_LONGEST_TEXT]}"
+
+
+def of_user(user_id: str) -> dict[str, Any]:
+    """The query for a user's occurrences, including those in which the id was masked."""
+    return {"labels": {"$in": [label("user", user_id), label("user", masked_user_id(user_id))]}}
 
 
 def environment_of(payload: Payload) -> str | None:

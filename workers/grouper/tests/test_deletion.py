@@ -64,6 +64,20 @@ async def test_a_user_is_gone_and_all_others_are_whole(tracker, db, has_labels):
     tracker.stored().assert_holds([*NOT_HERS, EVENTS[0]])
 
 
+async def test_a_user_whose_id_was_masked_is_still_found_and_deleted(tracker, db):
+    ann, bob = "4111111111111111", "u-81234"  # One reads as a card, and the other is in a cookie.
+    in_cookie = event("Shared", bob, cookies={"uid": bob})
+    sent = [event("Shared", ann), in_cookie, event("Shared", bob), event("Shared", "eve")]
+    await tracker.store(await tracker.grouper(), sent)
+    assert ann not in everything(tracker)
+    (tally,) = await admin.count_by(db, [SHOP], "level", where=admin.Filter(user=bob))
+    assert tally.count == 2
+
+    assert [await admin.delete_user(db, SHOP, id) for id in (bob, ann)] == [2, 1]
+
+    tracker.stored().assert_holds(sent[3:])
+
+
 async def test_deleting_a_user_can_be_repeated_after_a_crash_at_any_write(tracker, db, monkeypatch):
     grouper, writes_left = await tracker.grouper(), [-1]
 

@@ -16,9 +16,9 @@ from warrener.db import Document, Mongo
 from warrener.protocol.message import new_id
 from warrener.tracking.admin.deletion import delete_stored_group
 from warrener.tracking.admin.groups import apply_repetition
-from warrener.tracking.cleanup import Payload, from_stored, to_stored, user_id_of
+from warrener.tracking.cleanup import Payload, from_stored, masked_user_id, to_stored, user_id_of
 from warrener.tracking.delta import diff
-from warrener.tracking.labels import label
+from warrener.tracking.labels import of_user
 from warrener.tracking.marks import number
 from warrener.tracking.projects import Project
 from warrener.tracking.storage import DAY, ProjectCollections, day_of, primary_events_database
@@ -71,7 +71,7 @@ class _Erasure:
             else:
                 return deleted
         # A crash in Hawk's API can leave repetitions without a group.
-        theirs = self._own | {"labels": label("user", self._user_id)}
+        theirs = self._own | of_user(self._user_id)
         return deleted + (await self._stored.repetitions.delete_many(theirs)).deleted_count
 
     async def _begin(self, group: Document) -> int:
@@ -82,7 +82,7 @@ class _Erasure:
         async for row in self._theirs(first, {}):
             days[_day(row)] += 1
             last_id = row["_id"]
-        if user_id_of(first) == self._user_id:
+        if self._is_theirs(first):
             days[_day(group)] += 1
         if total := days.total():
             record = {"id": new_id(), "days": [*map(list, days.items())], "lastId": last_id}
@@ -101,7 +101,7 @@ class _Erasure:
             ids = [row["_id"] async for row in self._theirs(first, {"$lte": record["lastId"]})]
             for start in range(0, len(ids), _CHUNK):
                 await stored.repetitions.delete_many({"_id": {"$in": ids[start : start + _CHUNK]}})
-        if user_id_of(first) == self._user_id and "promotedId" not in record:
+        if self._is_theirs(first) and "promotedId" not in record:
             return await self._replace_first(group, first)
         if "promotedId" in record:
             await stored.repetitions.delete_one({"_id": record["promotedId"]})
@@ -173,8 +173,11 @@ class _Erasure:
         query = self._own | _maybe_theirs(self._user_id) | ({"_id": ids} if ids else {})
         only_user = {"user": first.get("user")}
         async for row in self._stored.repetitions.find(query).sort("_id"):
-            if user_id_of(apply_repetition(only_user, row, ["user"])) == self._user_id:
+            if self._is_theirs(apply_repetition(only_user, row, ["user"])):
                 yield row
+
+    def _is_theirs(self, payload: Payload) -> bool:
+        return user_id_of(payload) in (self._user_id, masked_user_id(self._user_id))
 
 
 async def _delete_records(stored: ProjectCollections, user_id: str) -> None:
@@ -187,7 +190,7 @@ async def _delete_records(stored: ProjectCollections, user_id: str) -> None:
 
 def _maybe_theirs(user_id: str) -> Document:
     """What Hawk or an earlier release stored may have no labels, and has to be read."""
-    return {"$or": [{"labels": label("user", user_id)}, {"labels": {"$exists": False}}]}
+    return {"$or": [of_user(user_id), {"labels": {"$exists": False}}]}
 
 
 def _record_field(user_id: str) -> str:

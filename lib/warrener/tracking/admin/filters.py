@@ -9,7 +9,7 @@ import msgspec
 from warrener import WarrenerError
 from warrener.db import Collection, Document, Mongo
 from warrener.tracking.admin.projects import from_each
-from warrener.tracking.labels import NAMES, TAG, label
+from warrener.tracking.labels import NAMES, TAG, label, of_user
 from warrener.tracking.projects import Project
 from warrener.tracking.sentry import task_id_of
 from warrener.tracking.storage import EVENTS_DATABASE, ProjectCollections, task_key
@@ -28,11 +28,13 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     """What a Sentry SDK returned when it captured the event."""
 
     def __bool__(self) -> bool:
-        return bool(self.event_id is not None or self._labels())
+        return bool(self.event_id is not None or self.user is not None or self._labels())
 
     def query(self, project_id: str) -> Document:
         """The same query finds first occurrences and repetitions."""
         query: Document = {"labels": {"$all": labels}} if (labels := self._labels()) else {}
+        if self.user is not None:
+            query["$and"] = [of_user(self.user)]
         if self.event_id is not None:
             if (task_id := task_id_of(project_id, self.event_id)) is None:
                 raise WarrenerError("an event id is 32 hex digits")
@@ -40,7 +42,7 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
         return query
 
     def _labels(self) -> list[str]:
-        named = [(name, getattr(self, name)) for name in NAMES]
+        named = [(name, getattr(self, name)) for name in NAMES if name != "user"]
         tags = [(TAG + name, value) for name, value in self.tags.items()]
         return [label(name, value) for name, value in named + tags if value is not None]
 

@@ -27,7 +27,9 @@ _WORD = re.compile(
 )
 # A short stem stays, so that "S3" and "EC2" differ. Any other word with a digit is an id.
 _NUMBER_OR_ID = re.compile(
-    r"\b(?:(?P<stem>(?![a-f]+\d)[A-Za-z]{1,3})\d{1,3}\b|[A-Za-z_]*+\d\w*+|[a-f]{8,}+\b)", re.ASCII
+    r"\b(?:(?P<stem>(?![a-f]+\d)[A-Za-z]{1,3})\d{1,3}\b|[A-Za-z_]*+\d\w*+|[a-f]{8,}+\b"
+    r"|tmp[a-z_]{8}\b)",  # The random name of a temporary file may have no digit.
+    re.ASCII,
 )
 _CALENDAR = (
     "(?:Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?"
