@@ -63,6 +63,15 @@ def test_a_title_with_no_values_is_hashed_as_hawk_does(message):
     assert key({"title": message}) == ("message", "errors/python" + message)
 
 
+@pytest.mark.parametrize(
+    ("file", "module"),
+    [("views.py", "api.{}.views"), ("users.js", "api.{}:users"), ("src/{}/users.ts", "")],
+)
+def test_two_versions_of_an_api_stay_apart(file, module):
+    one, other = (frame(file.format(name), module=module.format(name)) for name in ("v1", "v2"))
+    assert key(raised(one)) != key(raised(other))
+
+
 def test_names_with_a_digit_stay_apart():
     assert without_values("S3 is down") != without_values("EC2 is down")
 

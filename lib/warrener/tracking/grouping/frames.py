@@ -27,7 +27,8 @@ _COMMON_NAME = re.compile(
 _CONTENT_HASH = re.compile(
     r"""(?<![A-Za-z0-9])(?=[a-f]*\d)[0-9a-f]{6,}(?![A-Za-z0-9])
       | (?<=[.-]) (?![A-Z]?[a-z_-]+(?:\.|$)) [\w-]{8} (?=\.[cm]?js$|$)   # Vite's and esbuild's
-      | (?<![A-Za-z0-9_])v?\d+(?:[._-]\d+)*(?![A-Za-z0-9_])              # a version or a number
+      | (?<![A-Za-z0-9_]) (?!v\d[.:](?!\d|[cm]?js$)|v\d$)   # api.v1 and api.v2 are different code
+        v?\d+(?:[._-]\d+)*(?![A-Za-z0-9_])                  # a version or a number
     """,
     re.VERBOSE,
 )
