@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Callable
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import msgspec
 
 from warrener.errors import NonCriticalError
 from warrener.masking import FILTERED, Secrets, is_secret_value, mask, mask_code
-from warrener.tracking.storage import digest
 
 Payload = dict[str, Any]
 Part = TypeVar("Part")
@@ -108,7 +108,7 @@ def user_id_of(payload: Payload) -> str | None:
 
 def masked_user_id(user_id: str) -> str:
     """What is stored for an id that had to be masked, so that its user can still be found."""
-    return f"{FILTERED}-{digest(b'user', user_id)}"
+    return f"{FILTERED}-{sha256(user_id.encode(errors='replace')).hexdigest()[:32]}"
 
 
 def as_text(value: Any) -> str:
