@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from warrener.errors import InvalidTaskError, WarrenerError
+from warrener.protocol.message import Message
 from warrener.runtime.failures import describe
 from warrener.workflows import events
 from warrener.workflows.blobs import Packed, body_of, decode_value, pack
@@ -64,6 +65,7 @@ class Execution:
         self.guard: Guard | None = guard
         self.values = RecordedValues()
         self._code = code
+        self._input = b"null"
         self._context = Context()
         self._context.run(current.set, self)
         self._main: asyncio.Task[Any] | None = None
@@ -228,7 +230,8 @@ class Execution:
                 if (pending := self._pending.pop(event.step, None)) is not None:
                     self._resolve(pending, event, at)
             case events.Started() | events.Continued():
-                self._main = self.loop.create_task(self._code(self._body(event.input)))
+                self._input = self._body(event.input)
+                self._main = self.loop.create_task(self._code(self._input))
             case events.Signalled():
                 self._signals.add(event, decode_value(self._body(event.value)))
                 self._deliver_signals()
@@ -296,7 +299,8 @@ class Execution:
         self.error = error
         steps = (each.step for each in causes_of(error) if isinstance(each, StepFailedError))
         step = min(steps, default=None)
-        self._commands.append(events.Finish("failed", error=describe(error), step=step))
+        reason = describe(error, Message(self._input))  # It masks the secrets in the input.
+        self._commands.append(events.Finish("failed", error=reason, step=step))
 
 
 def child_id(parent: str, token: str, step: int) -> str:

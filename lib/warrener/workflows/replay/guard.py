@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any
 
 import warrener
 from warrener.workflows.errors import NondeterminismError
+from warrener.workflows.replay.loop import ReplayLoop
 from warrener.workflows.replay.set_order import loops_in, unordered_set_at
 
 _CLOCK = "reads the real clock", "Use self.now()"
@@ -41,6 +43,8 @@ _HARMLESS = re.compile(
     r"""\b(print|debug|info|warning|error|exception|write_text)\(|open\(.*["'][aw]b?["']"""
     r"|default_factory"
 )
+# Nor does what these call back: a log's formatter, or a module that is imported once.
+_BYSTANDERS = {"logging", "structlog", "loguru", "warnings", "importlib"}
 _SHARED_RANDOM = getattr(random.random, "__self__", None)
 
 _MAX_CALLS = 20_000  # that are watched in one transition
@@ -119,7 +123,7 @@ class Guard:
             return  # The code has its own generator, which it can seed.
         refusal = _REFUSED.get(name if "." in name else f"{function.__module__}.{name}")
         wrapper = ""
-        while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _WRAPPERS:
+        while frame.f_back and _package_of(frame) in _WRAPPERS:
             wrapper, frame = frame.f_code.co_name, frame.f_back
         if refusal and _is_users(frame.f_code.co_filename, self._home):
             line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
@@ -136,6 +140,8 @@ class Guard:
         return self._on_line
 
     def _refuse(self, frame: FrameType, deed: str, cure: str) -> None:
+        if _is_aside(frame):
+            return
         file, number = frame.f_code.co_filename, frame.f_lineno
         place = f"{Path(*Path(file).parts[-3:])}, line {number}"
         line = linecache.getline(file, number).strip()[:120]
@@ -144,6 +150,33 @@ class Guard:
             f"{cure}, and resume the run"
         )
         raise self._error
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def _is_aside(frame: FrameType) -> bool:
+    """Whether the frame serves a logger, an import or a field's default, and not the run."""
+    for each, _ in walk_stack(frame):
+        if each.f_code is ReplayLoop.run_until_idle.__code__:
+            break
+        if _package_of(each) in _BYSTANDERS or _makes_default(each):
+            return True
+    return False
+
+
+def _makes_default(frame: FrameType) -> bool:
+    """A struct calls its factory from C, so the stack cannot tell. The source has to."""
+    if (caller := frame.f_back) is None:
+        return False
+    if _package_of(caller) == "pydantic" or caller.f_code.co_filename == "<string>":
+        return frame.f_code.co_argcount == 0  # A model or a dataclass, whose hooks take arguments.
+    name, file = frame.f_code.co_name, caller.f_code.co_filename
+    if name in linecache.getline(file, caller.f_lineno):
+        return False
+    source = "".join(linecache.getlines(file) + linecache.getlines(frame.f_code.co_filename))
+    return bool(re.search(rf"default_factory=(\w+\.)*{re.escape(name)}\b", source))
 
 
 @cache

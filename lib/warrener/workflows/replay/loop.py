@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, copy_context
+from dataclasses import fields, is_dataclass
 from itertools import count
 from numbers import Number
 from typing import Any, TypeVarTuple
@@ -172,6 +173,8 @@ def has_stable_hash(item: object) -> bool:
     """Whether a set of such items iterates alike in every process."""
     if isinstance(item, tuple | frozenset):
         return all(map(has_stable_hash, item))
+    if is_dataclass(item) and type(item).__hash__ is not object.__hash__:
+        return all(has_stable_hash(getattr(item, each.name, None)) for each in fields(item))
     return isinstance(item, Number | Future | _Task | UUID)
 
 

@@ -14,6 +14,7 @@ from warrener.workflows.replay.loop import OrderedSet, has_stable_hash
 
 _KEEP_ORDER = {"list", "tuple", "enumerate", "zip", "map", "iter", "join"}
 _IGNORE_ORDER = {"sorted", "set", "frozenset", "sum", "min", "max", "any", "all", "len", "Counter"}
+_OUTPUT = {"print", "debug", "info", "warning", "error", "exception", "critical", "log", "warn"}
 _COLLECTIONS = (list, tuple, set, frozenset, dict, str)
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.BitOr: operator.or_,
@@ -39,30 +40,58 @@ def loops_in(file: str) -> dict[int, list[ast.expr]]:
     found: dict[int, list[ast.expr]] = {}
     source = "".join(linecache.getlines(file))
     with suppress(SyntaxError, ValueError):
-        for expression in _iterated(ast.parse(source), source):
+        for expression in _iterated(ast.parse(source)):
             found.setdefault(expression.lineno, []).append(expression)
     return found
 
 
-def _iterated(node: ast.AST, source: str) -> Iterator[ast.expr]:
+def _iterated(module: ast.Module) -> Iterator[ast.expr]:
+    for node in _in_order(module):
+        match node:
+            case ast.For() if _may_take_steps(node.body):
+                yield node.iter
+            case ast.Call() if _name_of(node) in _KEEP_ORDER:
+                yield from node.args
+            case ast.ListComp() | ast.GeneratorExp():
+                yield from (each.iter for each in node.generators)
+            case ast.DictComp() | ast.SetComp() if _may_take_steps([node]):
+                yield from (each.iter for each in node.generators)
+
+
+def _in_order(node: ast.AST, ordered: set[str] | None = None) -> Iterator[ast.AST]:
+    """The nodes whose order may matter. In a function, `ordered` has the variables of that kind."""
     children = list(ast.iter_child_nodes(node))
     match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            ordered = _ordered_variables(node)
         case ast.For() if not _may_take_steps(node.body):
             children.remove(node.iter)
-        case ast.For():
-            yield node.iter
-        case ast.Assign(targets=[ast.Name(id=name)]) if f"{name}.sort(" in source:
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) if ordered is not None:
+            if name not in ordered and not _may_take_steps([node]):
+                return
+        case ast.Call() if _name_of(node) in _IGNORE_ORDER | _OUTPUT:
+            if not _may_take_steps([node]):
+                return
+        case ast.If(ast.Name()) | ast.IfExp(ast.Name()) | ast.While(ast.Name()):
+            children.remove(node.test)
+        case ast.Compare(ops=[ast.In() | ast.NotIn()]) if not _may_take_steps([node]):
+            children = [node.left]
+        case ast.Raise() | ast.UnaryOp(ast.Not(), ast.Name()):
             return
-        case ast.Call() if _name_of(node) in _IGNORE_ORDER and not _may_take_steps(node.args):
-            return
-        case ast.Call() if _name_of(node) in _KEEP_ORDER:
-            yield from node.args
-        case ast.ListComp() | ast.GeneratorExp():
-            yield from (each.iter for each in node.generators)
-        case ast.DictComp() | ast.SetComp() if _may_take_steps([node]):
-            yield from (each.iter for each in node.generators)
+    yield node
     for child in children:
-        yield from _iterated(child, source)
+        yield from _in_order(child, ordered)
+
+
+def _ordered_variables(function: ast.FunctionDef | ast.AsyncFunctionDef) -> set[str]:
+    read, sorted_in_place = set(), set()
+    for node in (each for statement in function.body for each in _in_order(statement)):
+        match node:
+            case ast.Name(name, ast.Load()):
+                read.add(name)
+            case ast.Attribute(ast.Name(name), "sort"):
+                sorted_in_place.add(name)
+    return read - sorted_in_place
 
 
 def _may_take_steps(nodes: list[Any]) -> bool:
