@@ -1,12 +1,13 @@
 """`continue_as_new`."""
 
 import asyncio
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.workflows.stage import workflow
 from warrener.workflows import RunError
+from warrener.workflows.blobs import Blobs
 from warrener.workflows.engine import journal
 from warrener.workflows.engine.retention import prune_continued
 
@@ -109,3 +110,31 @@ async def test_a_cancellation_does_not_wait_for_a_task_that_holds_up_the_next_ge
     with pytest.raises(RunError, match="cancelled"):
         await stage.result()
     assert stage.echo.seen == ["clean up"]
+
+
+async def test_old_large_values_are_deleted_unless_they_are_still_wanted(stage, monkeypatch):
+    async def run(self, input):
+        if input == b"first":
+            await self.signal("go")
+            await self.task("echo", b"old")
+            self.continue_as_new(b"second")
+        await self.signal("end")
+        return [input, await self.signal("unread")]
+
+    monkeypatch.setattr(journal, "_PRUNE_AFTER", timedelta(0))
+    worker = await stage.begin(run, b"first")
+    await stage.client.signal("r", "unread", b"carried")
+    blobs, files = worker._engine.journal.blobs, stage.db["workflowValues.files"]
+    on_its_way = await blobs.save("r", b"sent again")
+    await files.update_many({}, {"$set": {"uploadDate": datetime(2020, 1, 1, tzinfo=UTC)}})
+    await blobs.save("r", b"sent again")
+    await stage.client.signal("r", "go")
+    await stage.until_step("end")
+    await worker.stop()
+    await prune_continued(journal.Journal(stage.db))
+    assert await files.count_documents({}) == 4  # Only the first input has gone.
+    assert await stage.db["workflowValues.chunks"].count_documents({}) == 4
+    assert await Blobs(stage.db).load("r", on_its_way) == b"sent again"
+    await stage.add(workflow(run))
+    await stage.client.signal("r", "end")
+    assert await stage.result() == [b"second", b"carried"]

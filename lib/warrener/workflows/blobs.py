@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -64,11 +65,13 @@ class Blobs:
     def __init__(self, db: Mongo) -> None:
         self._bucket = db.bucket(BUCKET, SETTING)
         self._files = collection(db, f"{BUCKET}.files")
+        self._chunks = collection(db, f"{BUCKET}.chunks")
 
     async def put(self, run: str, key: str, content: bytes) -> None:
         # The key goes in the name, as two concurrent uploads with one id corrupt each other.
         name = _name(run, key)
-        if not await self._files.find_one({"filename": name}):
+        renewal = {"$set": {"uploadDate": datetime.now(UTC)}}  # `delete_unused` goes by this.
+        if not (await self._files.update_many({"filename": name}, renewal)).matched_count:
             await self._bucket.upload_from_stream(name, content, metadata={"run": run})
 
     async def get(self, run: str, key: str) -> bytes:
@@ -101,6 +104,17 @@ class Blobs:
         async for file in self._files.find({"metadata.run": {"$in": runs}}):
             with suppress(NoFile):  # another process deleted it first
                 await self._bucket.delete(file["_id"])
+
+    async def keys_before(self, run: str, time: datetime) -> set[str]:
+        """The keys of the run's blobs that were last put before this time."""
+        files = self._files.find({"metadata.run": run, "uploadDate": {"$lt": time}}, ["filename"])
+        return {file["filename"].rpartition("/")[2] async for file in files}
+
+    async def delete_unused(self, run: str, key: str, since: datetime) -> None:
+        """Delete a blob, unless it has been put since then. GridFS has no such condition."""
+        unused = {"filename": _name(run, key), "uploadDate": {"$lt": since}}
+        while file := await self._files.find_one_and_delete(unused):
+            await self._chunks.delete_many({"files_id": file["_id"]})
 
     async def create_index(self) -> None:
         await self._files.create_index("metadata.run")

@@ -3,24 +3,48 @@
 A TTL index cannot do this: a run has many documents and GridFS files, and a resume keeps it alive.
 """
 
-from datetime import UTC, datetime
+import re
+from datetime import UTC, datetime, timedelta
 
+from warrener.db import Document
 from warrener.workflows.engine.journal import Journal
 
 _BATCH_SIZE = 200
+# A blob is stored before the message that refers to it arrives, so a recent one may be wanted.
+_KEEP_BLOBS = timedelta(days=1)
+_BLOB_KEY = re.compile(r"[0-9a-f]{64}\.\w+")
 
 
 async def prune_continued(journal: Journal) -> None:
     """Delete the entries from before runs continued as new, except those that hold a state."""
     entries, due = journal.entries, {"prune": {"$lte": datetime.now(UTC)}}
-    while bases := await entries.find(due, ["of", "n"]).limit(_BATCH_SIZE).to_list(None):
+    fields = ["of", "n", "prune"]
+    while bases := await entries.find(due, fields).limit(_BATCH_SIZE).to_list(None):
         ordered = sorted(bases, key=lambda each: each["n"])
         for token, base in {each["_id"].partition(":")[0]: each for each in ordered}.items():
             await journal.set_base(base["of"], token, base["n"])
-            earlier = {"_id": {"$gt": f"{token}:", "$lt": f"{token};"}, "n": {"$lt": base["n"]}}
+            earlier = _entries_of(token) | {"n": {"$lt": base["n"]}}
             await entries.delete_many(earlier | {"run": {"$exists": False}})
+            await _prune_blobs(journal, token, base)
         done = {"_id": {"$in": [each["_id"] for each in bases]}}
         await entries.update_many(done, {"$unset": {"prune": True}})
+
+
+async def _prune_blobs(journal: Journal, token: str, base: Document) -> None:
+    """Delete the old blobs that no entry from the base on refers to."""
+    run, before = base["of"], base["prune"] - _KEEP_BLOBS
+    if not (unused := await journal.blobs.keys_before(run, before)):
+        return
+    async for entry in journal.entries.find(_entries_of(token) | {"n": {"$gte": base["n"]}}):
+        text = entry.get("moves") or (await journal.blobs.get(run, entry["blob"])).decode()
+        unused -= {entry.get("blob"), *_BLOB_KEY.findall(text)}
+    for key in unused:
+        await journal.blobs.delete_unused(run, key, before)
+
+
+def _entries_of(token: str) -> Document:
+    """A query for all of a run's entries but the first."""
+    return {"_id": {"$gt": f"{token}:", "$lt": f"{token};"}}
 
 
 async def delete_expired(journal: Journal) -> None:
@@ -44,7 +68,7 @@ async def delete_expired(journal: Journal) -> None:
         await journal.requests.delete_many({"_id": {"$in": ids}})
         firsts = [f"run:{id}" for id in ids]
         await entries.delete_many({"_id": {"$in": firsts}, "token": {"$in": tokens}})
-        ranges = [{"_id": {"$gt": f"{token}:", "$lt": f"{token};"}} for token in tokens]
+        ranges = [_entries_of(token) for token in tokens]
         middles = await entries.find({"$or": ranges}, {"_id": True}).to_list(None)
         unwanted = list({each["_id"] for each in middles} - set(last))
         for start in range(0, len(unwanted), 10_000):

@@ -22,7 +22,7 @@ class RunningSteps:
         self._context = context
         self._id = new_id()
         self._ending = Background()
-        self._listed: list[str] = []
+        self._listed: list[str] | None = []
         self._renew_at = 0.0
 
     def remove(self, call: Call) -> None:
@@ -40,6 +40,7 @@ class RunningSteps:
         """Write down which steps are running, if they have changed or the lease is half over."""
         ids = sorted(each.message.id or "" for call in self.calls for each in call.deliveries)
         if ids != self._listed or (ids and time.monotonic() > self._renew_at):
+            self._listed = None  # A write that is cut short may still take effect.
             await Leases(self._context.worker.db).renew(self._id, ids)
             self._listed, self._renew_at = ids, time.monotonic() + LEASE / 2
 
