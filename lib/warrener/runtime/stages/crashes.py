@@ -211,7 +211,7 @@ class CrashDetector(Stage):
             delivery.message = delivery.message.with_headers({CRASHES: crashes})
             if delivery.redelivered and not self._only_lost_connection(delivery):
                 await self._count_suspect(delivery, crashes + 1)
-            elif crashes >= STASH:  # An ordered task's crashes are also counted in MongoDB.
+            elif crashes >= STASH and TURN in delivery.message.headers:  # Its row counted them.
                 await self._count_suspect(delivery, crashes)
             elif crashes < RUN_ALONE:
                 group.append(delivery)
