@@ -102,7 +102,7 @@ def compare_with_dbos(bench):
             contenders[name] = functools.partial(measure_dbos, postgres, runs // 2, *setup)
         results = bench.compare("Three-step workflows", contenders, repeats=3)
     ours, *theirs = (row["runs/s"] for row in results.values())
-    bench.target("Times DBOS's best rate", ours / max(theirs), at_least=2)
+    bench.target("Times DBOS's best rate", ours / max(theirs), at_least=3.5)
 
 
 def compare_conditions(bench):

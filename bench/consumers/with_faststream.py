@@ -20,6 +20,9 @@ async def empty(payload):
 
 
 async def consume():
+    # It ignores what arrives while it is starting, and at a prefetch of 1 then gets no more.
+    for subscriber in broker.subscribers:
+        subscriber.running = True
     await broker.start()
     await asyncio.Future()
 
