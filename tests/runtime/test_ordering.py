@@ -13,7 +13,7 @@ from warrener.protocol.message import CRASHES
 from warrener.runtime.stages.crashes import STASH
 from warrener.runtime.stages.ordering import turns
 from warrener.runtime.stages.ordering.lines import WINDOW
-from warrener.runtime.stages.ordering.store import OrderStore, Turn
+from warrener.runtime.stages.ordering.store import OrderStore, TurnId
 from warrener.transports.memory import Memory
 
 
@@ -97,7 +97,7 @@ async def test_a_row_has_one_owner_and_a_retry_makes_its_earlier_turn_void(bench
         rows = [store.make_row(key, Message(b"{}")) for key in "abc"]
         await store.append(rows)
         await store.append(rows)  # As after a write whose answer was lost.
-        a, b, c = (Turn(row["_id"], row["key"]) for row in rows)
+        a, b, c = (TurnId(row["_id"], row["key"]) for row in rows)
         assert await store.claim(b, "theirs")
         await store.record_retry(b._replace(number=1), "a dead one", Message(b"{}"), 0)
         await store.record_retry(retry := c._replace(number=1), "ours", Message(b"{}"), 0)
@@ -211,7 +211,7 @@ async def test_tasks_that_were_stored_but_not_acked_run_once_when_order_is_remov
 
     messages = [Message(b'{"n": %d}' % n, f"task-{n}") for n in range(3)]
     await store_line(bench, messages[:2])
-    await bench.client.transport.publish("turns/t", Turn("gone", "old").attach_to(Message(b"{}")))
+    await bench.client.transport.publish("turns/t", TurnId("gone", "old").attach_to(Message(b"{}")))
     for message in messages:  # They are redelivered.
         await bench.client.transport.publish("t", message.with_headers({CRASHES: 1}))
 

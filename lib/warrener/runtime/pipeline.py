@@ -113,12 +113,12 @@ class Pipeline:
         if isinstance(context.source, Transport):  # Other platforms count crashes themselves.
             stages.append(CrashDetector(context, self.type, self.has_turns, dispatcher))
         if self.has_turns:
-            from warrener.runtime.stages.ordering.sequencer import Sequencer
-            from warrener.runtime.stages.ordering.turns import Turns
+            from warrener.runtime.stages.ordering.sequencer import OrderSequencer
+            from warrener.runtime.stages.ordering.turns import TurnStage
 
-            stages.append(turns := Turns(context, self.type, dispatcher))
+            stages.append(turns := TurnStage(context, self.type, dispatcher))
             if self._is_ordered:
-                stages.insert(0, Sequencer(context, self.type, self.settler, turns))
+                stages.insert(0, OrderSequencer(context, self.type, self.settler, turns))
         if worker.rate_limit is not None:
             from warrener.runtime.stages.rate_limit import RateLimiter
 

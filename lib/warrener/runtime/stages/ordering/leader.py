@@ -14,10 +14,10 @@ from warrener.protocol.message import CRASHES, TURN
 from warrener.runtime.failures import stash
 from warrener.runtime.settler import Settler
 from warrener.runtime.stages.ordering.keys import KeyReader
-from warrener.runtime.stages.ordering.lines import Line, Lines
+from warrener.runtime.stages.ordering.lines import KeyLine, KeyLines
 from warrener.runtime.stages.ordering.recovery import Recovery
-from warrener.runtime.stages.ordering.store import Turn
-from warrener.runtime.stages.ordering.turns import Turns
+from warrener.runtime.stages.ordering.store import TurnId
+from warrener.runtime.stages.ordering.turns import TurnStage
 from warrener.transports import Delivery
 
 _TICK = 0.1  # seconds between looks for lines that are held up
@@ -29,8 +29,8 @@ class Leader:
 
     def __init__(
         self,
-        lines: Lines,
-        turns: Turns,
+        lines: KeyLines,
+        turns: TurnStage,
         settler: Settler,
         keys: KeyReader,
         forward_ready: Callable[[], None],
@@ -64,7 +64,7 @@ class Leader:
             self._add(delivery, delivery.message.body)
             self._forward_ready()
 
-    def store_soon(self, line: Line) -> None:
+    def store_soon(self, line: KeyLine) -> None:
         line.must_store = True
         self._wake.set()
 
@@ -173,9 +173,9 @@ class Leader:
         if not self.resigning:
             await self._store_lines(self._lines.held_up(self._membership.has_peers))
 
-    async def _store_lines(self, lines: list[Line]) -> None:
+    async def _store_lines(self, lines: list[KeyLine]) -> None:
         rows: list[tuple[Document, Delivery | None]] = []
-        turns: list[tuple[asyncio.Future[Turn], Turn]] = []
+        turns: list[tuple[asyncio.Future[TurnId], TurnId]] = []
         keys: list[str] = []
         stored: list[Delivery] = []
         for line in lines:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from time import monotonic
 
-from warrener.runtime.stages.ordering.store import Turn
+from warrener.runtime.stages.ordering.store import TurnId
 from warrener.transports import Delivery
 
 WINDOW = 256
@@ -22,7 +22,7 @@ _FAST = 100  # tasks a second
 _MEASURE_OVER = 0.25  # seconds
 
 
-class Line:
+class KeyLine:
     __slots__ = ("head", "key", "must_store", "settling", "turn", "waiting")
 
     def __init__(self, key: str) -> None:
@@ -33,11 +33,11 @@ class Line:
         """The tasks behind it, with the times at which they arrived."""
         self.settling = False
         self.must_store = False
-        self.turn: asyncio.Future[Turn] | None = None
+        self.turn: asyncio.Future[TurnId] | None = None
         """Set if the line is to be stored while it has a head. It gives the head's row."""
 
 
-class Lines:
+class KeyLines:
     def __init__(self, capacity: int) -> None:
         self.room = capacity
         """How many more heads may be forwarded."""
@@ -50,10 +50,10 @@ class Lines:
         """The keys that may have a line in MongoDB. Their newer tasks must wait for it."""
         self._enough_keys = min(capacity, _ENOUGH_KEYS)
         self._measured = monotonic()
-        self._by_key: dict[str, Line] = {}
-        self._ready: deque[Line] = deque()
+        self._by_key: dict[str, KeyLine] = {}
+        self._ready: deque[KeyLine] = deque()
 
-    def __iter__(self) -> Iterator[Line]:
+    def __iter__(self) -> Iterator[KeyLine]:
         return iter(list(self._by_key.values()))
 
     def deliveries(self) -> Iterator[Delivery]:
@@ -62,15 +62,15 @@ class Lines:
                 yield line.head
             yield from (delivery for _, delivery in line.waiting)
 
-    def add(self, key: str, delivery: Delivery) -> Line:
+    def add(self, key: str, delivery: Delivery) -> KeyLine:
         if (line := self._by_key.get(key)) is None:
-            line = self._by_key[key] = Line(key)
+            line = self._by_key[key] = KeyLine(key)
             if key not in self.stored:
                 self._ready.append(line)
         line.waiting.append((monotonic(), delivery))
         return line
 
-    def start_next(self) -> Line | None:
+    def start_next(self) -> KeyLine | None:
         """Give a head to the line that has been ready for longest, and return that line."""
         while self._ready and self.room > 0:
             line = self._ready.popleft()
@@ -80,14 +80,14 @@ class Lines:
                 return line
         return None
 
-    def finish_head(self, line: Line) -> None:
+    def finish_head(self, line: KeyLine) -> None:
         line.head, line.settling = None, False
         if line.waiting:
             self._ready.append(line)
         else:
             self.remove(line)
 
-    def remove(self, line: Line) -> None:
+    def remove(self, line: KeyLine) -> None:
         line.waiting.clear()
         if self._by_key.get(line.key) is line:
             del self._by_key[line.key]
@@ -100,7 +100,7 @@ class Lines:
         self.stored -= keys
         self._ready += (line for key, line in self._by_key.items() if key in keys)
 
-    def held_up(self, has_peers: bool) -> list[Line]:
+    def held_up(self, has_peers: bool) -> list[KeyLine]:
         """Return the lines that should be stored now."""
         if (now := monotonic()) - self._measured >= _MEASURE_OVER:
             is_fast = self.finished / (now - self._measured) >= _FAST
@@ -110,7 +110,7 @@ class Lines:
         is_full = len(sizes) >= WINDOW or sum(sizes) >= _FULL_BYTES
         limit = _WAIT_WHEN_FULL if is_full and (self.room or has_peers) else _LONGEST_WAIT
 
-        def has_waited_too_long(line: Line) -> bool:
+        def has_waited_too_long(line: KeyLine) -> bool:
             waited = now - line.waiting[0][0]
             if line.key in self.stored:
                 return waited >= limit or not self.is_catching_up

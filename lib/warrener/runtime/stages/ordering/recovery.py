@@ -12,7 +12,7 @@ order. So leaders count recoveries instead: how many of them in a row were left 
 from warrener.errors import CrashError
 from warrener.protocol.message import CRASHES
 from warrener.runtime.stages.ordering.store import digest
-from warrener.runtime.stages.ordering.turns import Turns
+from warrener.runtime.stages.ordering.turns import TurnStage
 from warrener.transports import Delivery
 
 _STORE_AT = 2
@@ -20,7 +20,7 @@ _FATAL_READINGS = 2
 
 
 class Recovery:
-    def __init__(self, turns: Turns) -> None:
+    def __init__(self, turns: TurnStage) -> None:
         self._store, self._retry = turns.store, turns.retry
         self._count = 0
         self._deliveries: list[Delivery] = []

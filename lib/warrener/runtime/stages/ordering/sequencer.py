@@ -11,23 +11,25 @@ from warrener.runtime.settler import Settler
 from warrener.runtime.stages.base import Stage, with_identify
 from warrener.runtime.stages.ordering.keys import KeyReader
 from warrener.runtime.stages.ordering.leader import Leader
-from warrener.runtime.stages.ordering.lines import WINDOW, Line, Lines
-from warrener.runtime.stages.ordering.turns import Turns
+from warrener.runtime.stages.ordering.lines import WINDOW, KeyLine, KeyLines
+from warrener.runtime.stages.ordering.turns import TurnStage
 from warrener.transports import Consumer, Delivery
 
 _TIME_TO_RESIGN = 3  # seconds that a pause or a stop waits for it
 
 
-class Sequencer(Stage):
-    def __init__(self, context: WorkerContext, type: str, settler: Settler, turns: Turns) -> None:
+class OrderSequencer(Stage):
+    def __init__(
+        self, context: WorkerContext, type: str, settler: Settler, turns: TurnStage
+    ) -> None:
         if context.source is not context.transport:
             raise SettingError("a worker with order_by takes its tasks from REGISTRY_URL alone")
         self._context = context
         self._type = type
         self._settler = settler
         self._turns = turns
-        self._lines = Lines(context.config.prefetch)
-        self._forwarded: dict[Delivery, Line] = {}
+        self._lines = KeyLines(context.config.prefetch)
+        self._forwarded: dict[Delivery, KeyLine] = {}
         self._leader = self._new_leader()
         self._consumer: Consumer | None = None
         self._consuming: asyncio.Task[None] | None = None

@@ -18,8 +18,8 @@ _KEEP_DONE = 3600  # seconds; so that a finished task which is delivered again i
 _IN_LINE = {"key": {"$exists": True}}
 
 
-class Turn(NamedTuple):
-    """Permission to run the first task of a stored line. It travels in a header."""
+class TurnId(NamedTuple):
+    """Identifies a turn: the message that lets a stored line's first task run."""
 
     row: str
     key: str
@@ -129,9 +129,9 @@ class OrderStore:
         if row is None or ("called" in row and not again):
             return None
         message = Message(row["body"], row["id"], msgspec.msgpack.decode(row["headers"]))
-        return Turn(row["_id"], key, row.get("number", 0)).attach_to(message)
+        return TurnId(row["_id"], key, row.get("number", 0)).attach_to(message)
 
-    async def mark_called(self, turn: Turn) -> None:
+    async def mark_called(self, turn: TurnId) -> None:
         await self._calls.ask(turn.row)
 
     async def overdue(self, seconds: float) -> list[Document]:
@@ -139,18 +139,18 @@ class OrderStore:
         late = {"queue": self._queue, "called": {"$lt": _now() - timedelta(seconds=seconds)}}
         return await self._rows.find(late, {"key": 1, "owner": 1}).to_list(None)
 
-    async def claim(self, turn: Turn, owner: str) -> bool:
+    async def claim(self, turn: TurnId, owner: str) -> bool:
         """Return False if the turn is void, or if another replica owns its row."""
         return turn.row in await self._claims.ask((turn, owner))
 
-    async def find_current(self, turn: Turn) -> Document | None:
+    async def find_current(self, turn: TurnId) -> Document | None:
         """Return the row's owner and headers, or None if the turn is void."""
         return await self._rows.find_one(_current(turn), {"owner": 1, "headers": 1})
 
-    async def disown(self, turn: Turn, owner: str) -> None:
+    async def disown(self, turn: TurnId, owner: str) -> None:
         await self._rows.update_one({"_id": turn.row, "owner": owner}, {"$unset": {"owner": ""}})
 
-    async def record_retry(self, turn: Turn, owner: str, copy: Message, delay: float) -> None:
+    async def record_retry(self, turn: TurnId, owner: str, copy: Message, delay: float) -> None:
         retry = {
             "number": turn.number,
             "headers": msgspec.msgpack.encode(copy.headers),
@@ -160,10 +160,10 @@ class OrderStore:
         unclaimed = earlier | {"owner": {"$in": [None, owner]}}
         await self._rows.update_one(unclaimed, {"$set": retry, "$unset": {"owner": ""}})
 
-    async def mark_done(self, turn: Turn) -> None:
+    async def mark_done(self, turn: TurnId) -> None:
         await self._endings.ask(turn.row)
 
-    async def remove(self, turn: Turn) -> None:
+    async def remove(self, turn: TurnId) -> None:
         await self._rows.delete_one({"_id": turn.row})
 
     async def _increment(self, counter: str, by: int = 1) -> Any:
@@ -179,7 +179,7 @@ class OrderStore:
             {"_id": {"$in": rows}} | _IN_LINE, {"$max": {"called": _now()}}
         )
 
-    async def _claim_all(self, claims: list[tuple[Turn, str]]) -> Collection[str]:
+    async def _claim_all(self, claims: list[tuple[TurnId, str]]) -> Collection[str]:
         owner = claims[0][1]  # It is always this replica.
         rows = [turn.row for turn, _ in claims]
         current = {"_id": {"$in": rows}, "$or": _by_number([turn for turn, _ in claims])} | _IN_LINE
@@ -205,11 +205,11 @@ def crashes_of(row: Document) -> int:
     return Message(b"", None, msgspec.msgpack.decode(row["headers"])).number(CRASHES)
 
 
-def _current(turn: Turn) -> Document:
+def _current(turn: TurnId) -> Document:
     return _by_number([turn])[0] | _IN_LINE
 
 
-def _by_number(turns: list[Turn]) -> list[Document]:
+def _by_number(turns: list[TurnId]) -> list[Document]:
     """Conditions that match the rows which have had no later turn than these."""
     rows: dict[int, list[str]] = {}
     for turn in turns:

@@ -18,7 +18,7 @@ from warrener.runtime.stages.ordering.membership import Membership
 from warrener.runtime.stages.ordering.store import (
     LARGEST_BODY,
     OrderStore,
-    Turn,
+    TurnId,
     crashes_of,
     digest,
 )
@@ -31,7 +31,7 @@ OVERDUE = 30  # seconds after which a turn that is in no queue counts as lost
 _SENT_AT_ONCE = 8
 
 
-class Turns(Stage):
+class TurnStage(Stage):
     def __init__(self, context: WorkerContext, type: str, dispatcher: Dispatcher) -> None:
         self.store = OrderStore(context.worker.db, type)
         self.membership = Membership(context, type)
@@ -48,7 +48,7 @@ class Turns(Stage):
         self._claiming, self._sweeping = Background(), Background()
 
     def offer(self, delivery: Delivery) -> None:
-        if turn := Turn.of(delivery.message):
+        if turn := TurnId.of(delivery.message):
             self._claiming.start(self._forward_if_claimed(delivery, turn))
         elif CRASHES in delivery.message.headers and self._context.worker.order_by is None:
             self._claiming.start(self._forward_unless_stored(delivery))
@@ -56,7 +56,7 @@ class Turns(Stage):
             self.forward(delivery)
 
     async def settle(self, delivery: Delivery, outcome: Outcome) -> None:
-        if turn := Turn.of(delivery.message):
+        if turn := TurnId.of(delivery.message):
             await self.end(turn, delivery, outcome)
             outcome = Release()  # It is no longer held, so this only informs earlier stages.
         await self.settle_upstream(delivery, outcome)
@@ -70,12 +70,12 @@ class Turns(Stage):
         await self.store.close()
         await self.membership.leave()
 
-    def adopt(self, row: str, key: str) -> Turn:
+    def adopt(self, row: str, key: str) -> TurnId:
         """Return the turn of a task that began to run here before its row was stored."""
         self._owned.add(row)
-        return Turn(row, key)
+        return TurnId(row, key)
 
-    async def end(self, turn: Turn, delivery: Delivery, outcome: Outcome) -> None:
+    async def end(self, turn: TurnId, delivery: Delivery, outcome: Outcome) -> None:
         """Apply an outcome. We own the row, so it counts even if the delivery has been lost."""
         match outcome:
             case Done():
@@ -108,17 +108,17 @@ class Turns(Stage):
         """No task is at fault when this bookkeeping fails, so it is tried until it works."""
         return await self._context.retry_forever("keep tasks in order", partial(action, *args))
 
-    async def _send_first(self, key: str, again: bool) -> Turn | None:
+    async def _send_first(self, key: str, again: bool) -> TurnId | None:
         if not (message := await self.retry(self.store.first_turn, key, again)):
             return None
         self._expected_size = max(len(message.body), self._expected_size // 2)
         await self._publish(self._queue, message)
-        return Turn.of(message)
+        return TurnId.of(message)
 
     async def _publish(self, queue: str, message: Message, delay: float = 0) -> None:
         await self.retry(self._transport.publish, queue, message, delay)
 
-    async def _replace(self, turn: Turn, owner: str, copy: Message, delay: float = 0) -> None:
+    async def _replace(self, turn: TurnId, owner: str, copy: Message, delay: float = 0) -> None:
         """Send a new turn for the same row, which voids every copy of this one."""
         new = turn._replace(number=turn.number + 1)
         await self._publish(self._queue, new.attach_to(copy), delay)
@@ -136,7 +136,7 @@ class Turns(Stage):
         await delivery.ack()
         await self.settle_upstream(delivery, Release())
 
-    async def _forward_if_claimed(self, delivery: Delivery, turn: Turn) -> None:
+    async def _forward_if_claimed(self, delivery: Delivery, turn: TurnId) -> None:
         if turn.row in self._owned:
             await self._put_off(delivery)
         else:
@@ -147,11 +147,11 @@ class Turns(Stage):
             await self._settle_unclaimed(delivery, turn)
         await self.settle_upstream(delivery, Release())
 
-    async def _claim(self, turn: Turn) -> bool:
+    async def _claim(self, turn: TurnId) -> bool:
         await self.membership.join()
         return await self.store.claim(turn, self.membership.id)
 
-    async def _settle_unclaimed(self, delivery: Delivery, turn: Turn) -> None:
+    async def _settle_unclaimed(self, delivery: Delivery, turn: TurnId) -> None:
         if (row := await self.retry(self.store.find_current, turn)) is None:
             await self.send_next(turn.key)  # Whoever ended it may have died before doing this.
         elif "owner" not in row or await self.retry(self.membership.is_alive, row["owner"]):
