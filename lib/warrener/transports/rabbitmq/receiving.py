@@ -3,7 +3,6 @@
 import asyncio
 import struct
 from abc import abstractmethod
-from contextlib import suppress
 from typing import Any
 
 from aiormq.abc import AbstractChannel
@@ -85,9 +84,12 @@ class ReceivingChannel(FrameHandler):
 
     async def flush(self) -> None:
         self._send_acks()
-        with suppress(BrokerError), broker_errors():
-            # The broker handles frames in order, so its reply proves that it has the acks.
-            await self.amqp.basic_qos(prefetch_count=self._prefetch_count)
+        try:
+            with broker_errors():
+                # The broker handles frames in order, so its reply proves that it has the acks.
+                await self.amqp.basic_qos(prefetch_count=self._prefetch_count)
+        except BrokerError:
+            self.is_open = False  # aiormq would tell us only after the caller had gone on.
 
     async def close(self) -> None:
         self._send_acks()
